@@ -1,0 +1,180 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandboxd/sandboxd/internal/fstree"
+)
+
+var errTooDeep = fmt.Errorf("%w: the tree holds a path longer than %d bytes", ErrBadPath, unix.PathMax-1)
+
+// Entry describes a file.
+type Entry struct {
+	// Path leads to it from the Dir that was asked, and holds the bytes on disk: pass it through Display,
+	// once, before it is shown or opened.
+	Path     string
+	Size     int64
+	IsDir    bool
+	Mode     fs.FileMode
+	Modified time.Time
+}
+
+func newEntry(path string, stat *unix.Stat_t) Entry {
+	return Entry{
+		Path: path, Size: stat.Size, IsDir: isDir(stat),
+		Mode: fs.FileMode(stat.Mode).Perm(), Modified: time.Unix(stat.Mtim.Unix()),
+	}
+}
+
+func sortEntries(entries []Entry) {
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
+}
+
+// List gives one directory's entries by name. A link that stays inside is described as what it leads to.
+func (d *Dir) List(unsafeName string) ([]Entry, error) {
+	name, err := Clean(unsafeName)
+	if err != nil {
+		return nil, err
+	}
+	var entries []Entry
+	err = d.walk(name, func(*unix.Stat_t) error { return badPath(name, "is not a directory") }, func(n *fstree.Node) error {
+		path, stat := join(name, n.Name), n.Stat
+		if stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+			if target, err := d.stat(path); err == nil {
+				stat = target
+			}
+		}
+		entries = append(entries, newEntry(path, &stat))
+		return fs.SkipDir
+	})
+	sortEntries(entries)
+	return entries, err
+}
+
+// walk calls visit for all below name if that is a directory, and otherwise single.
+func (d *Dir) walk(name string, single func(*unix.Stat_t) error, visit func(*fstree.Node) error) error {
+	fd, err := d.open(name, unix.O_PATH)
+	if err != nil {
+		return readError(name, err)
+	}
+	defer closeFD(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return readError(name, err)
+	}
+	if !isDir(&stat) {
+		return single(&stat)
+	}
+	return fstree.Walk(fd, ".", fstree.Visitor{Visit: visit})
+}
+
+// Files gives the regular files at or below a path, sorted. Links below it are not followed.
+func (d *Dir) Files(unsafeName string) ([]Entry, error) {
+	var entries []Entry
+	err := d.EachFile(unsafeName, func(entry Entry) error {
+		entries = append(entries, entry)
+		return nil
+	})
+	sortEntries(entries)
+	return entries, err
+}
+
+// EachFile is Files in no fixed order, for a caller that may stop early by returning an error.
+func (d *Dir) EachFile(unsafeName string, visit func(Entry) error) error {
+	name, err := Clean(unsafeName)
+	if err != nil {
+		return err
+	}
+	single := func(stat *unix.Stat_t) error {
+		if !isRegular(stat) {
+			return notRegular(name)
+		}
+		return visit(newEntry(name, stat))
+	}
+	return d.walk(name, single, func(n *fstree.Node) error {
+		if !n.IsRegular() {
+			return nil
+		}
+		if tooDeep(name, n) {
+			return errTooDeep
+		}
+		return visit(newEntry(join(name, n.Path()), &n.Stat))
+	})
+}
+
+func tooDeep(root string, n *fstree.Node) bool { return len(root)+1+n.PathLen() >= unix.PathMax }
+
+// Snapshot records the state of the regular files below a directory.
+type Snapshot map[string]version
+
+// version changes with every write, as a program cannot set a ctime.
+type version struct {
+	inode uint64
+	size  int64
+	ctime unix.Timespec
+}
+
+func versionOf(stat *unix.Stat_t) version { return version{stat.Ino, stat.Size, stat.Ctim} }
+
+// Snapshot records the files below a directory for Changed. A directory that is not there has none.
+func (d *Dir) Snapshot(unsafeName string) (Snapshot, error) {
+	snapshot := Snapshot{}
+	err := d.eachOutput(unsafeName, func(path string, stat *unix.Stat_t) { snapshot[path] = versionOf(stat) })
+	// Files are stamped from the coarse clock, so a second write within its tick would not show.
+	now := coarseNow()
+	for _, file := range snapshot {
+		for file.ctime == now {
+			time.Sleep(200 * time.Microsecond)
+			now = coarseNow()
+		}
+	}
+	return snapshot, err
+}
+
+func coarseNow() (now unix.Timespec) {
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now); err != nil {
+		return unix.NsecToTimespec(time.Now().UnixNano())
+	}
+	return now
+}
+
+// Changed gives the regular files below a directory that were made or changed since the snapshot, sorted.
+// It leaves out those whose path is too long for anyone to open.
+func (d *Dir) Changed(unsafeName string, before Snapshot) ([]Entry, error) {
+	var entries []Entry
+	err := d.eachOutput(unsafeName, func(path string, stat *unix.Stat_t) {
+		if before[path] != versionOf(stat) {
+			entries = append(entries, newEntry(path, stat))
+		}
+	})
+	sortEntries(entries)
+	return entries, err
+}
+
+// eachOutput does not fail over anything that a program can do to its output directory.
+func (d *Dir) eachOutput(unsafeName string, visit func(path string, stat *unix.Stat_t)) error {
+	name, err := Clean(unsafeName)
+	if err != nil {
+		return err
+	}
+	err = d.walk(name, func(*unix.Stat_t) error { return nil }, func(n *fstree.Node) error {
+		if tooDeep(name, n) {
+			return fs.SkipDir
+		}
+		if n.IsRegular() {
+			visit(join(name, n.Path()), &n.Stat)
+		}
+		return nil
+	})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrBadPath) {
+		return nil
+	}
+	return err
+}
