@@ -16,16 +16,17 @@ type Config struct {
 	Insecure  []string
 
 	// One job.
-	DefaultLanguage string
-	Memory          int64
-	CPUs            float64
-	PidsLimit       int
-	DiskLimit       int64
-	User            string
-	Network         string
-	DefaultTimeout  time.Duration
-	CompileTimeout  time.Duration
-	MaxStdoutBytes  int64
+	DefaultLanguage  string
+	Memory           int64
+	CPUs             float64
+	PidsLimit        int
+	DiskLimit        int64
+	User             string
+	Network          string
+	DefaultTimeout   time.Duration
+	CompileTimeout   time.Duration
+	MaxStdoutBytes   int64
+	MaxArtifactBytes int64
 
 	// Images and languages.
 	Images map[string]string
@@ -94,14 +95,13 @@ type Config struct {
 	MaxCases        int
 
 	// The poller.
-	URL              string
-	Token            string
-	Concurrency      int
-	Tags             []string
-	Description      string
-	TaskTimeout      time.Duration
-	UploadArtifacts  bool
-	MaxArtifactBytes int64
+	URL             string
+	Token           string
+	Concurrency     int
+	Tags            []string
+	Description     string
+	TaskTimeout     time.Duration
+	UploadArtifacts bool
 }
 
 // The protections that Insecure can name.

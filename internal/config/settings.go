@@ -110,6 +110,7 @@ func (c *Config) jobs() []Setting {
 		define(runbox, "default_timeout", "60s", duration(&c.DefaultTimeout), "the time limit of a request, or a run, that names none"),
 		define(ours, "compile_timeout", "60s", duration(&c.CompileTimeout), "the time limit of a compiler"),
 		define(runbox, "max_stdout_bytes", "204800", size(&c.MaxStdoutBytes, 1), "how much of each output stream a reply holds"),
+		define(ours, "max_artifact_bytes", "1GiB", size(&c.MaxArtifactBytes, 1), "the artifacts of a task or a run, together"),
 	}
 }
 
@@ -211,6 +212,5 @@ func (c *Config) poller() []Setting {
 		define(ours, "description", "", single("TEXT", &c.Description, anyText), "how the platform lists this poller"),
 		define(ours, "task_timeout", "1h", duration(&c.TaskTimeout), "the time limit of a task"),
 		define(code, "upload_artifacts", "true", boolean(&c.UploadArtifacts), "upload what a task that succeeds leaves in ARTIFACT_DIR"),
-		define(ours, "max_artifact_bytes", "1GiB", size(&c.MaxArtifactBytes, 1), "a task's artifacts together"),
 	}
 }
