@@ -1,0 +1,2 @@
+# Output must arrive as it is written, and survive a kill.
+$stdout.sync = true
