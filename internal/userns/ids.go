@@ -1,5 +1,4 @@
-// Package userns starts a process in a user namespace that holds the user's subordinate ids,
-// and says how a sandbox's ids appear there.
+// Package userns gives a new user namespace the user's subordinate ids, and says how a sandbox's ids appear there.
 package userns
 
 // Size is how many ids a sandbox has: 0 to 65535.
