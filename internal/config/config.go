@@ -110,6 +110,14 @@ const (
 	SingleUID = "single-uid"
 )
 
+// LostWithout says what going without a protection means.
+func LostWithout(protection string) string {
+	if protection == NoCgroups {
+		return "sandboxes may run without memory, CPU and process limits"
+	}
+	return "sandboxes may run as this user's own uid, with only the namespaces between them and its files"
+}
+
 // Allows reports whether the operator chose to go without a protection.
 func (c *Config) Allows(protection string) bool {
 	return slices.Contains(c.Insecure, protection)
