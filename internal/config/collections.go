@@ -3,9 +3,12 @@ package config
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sandboxd/sandboxd/internal/language"
 )
 
 const listForm = "A,B"
@@ -75,11 +78,11 @@ func collection(form string, plain func(string) error, tree func(*yaml.Node) err
 func onlyYAML(string) error { return errors.New("want a mapping, such as {name: ...}") }
 
 func images(field *map[string]string) value {
-	return table("LANGUAGE=IMAGE,...", func(language, image string) error {
-		if language == "" || image == "" {
+	return table("LANGUAGE=IMAGE,...", func(name, image string) error {
+		if name == "" || image == "" {
 			return errors.New("want a language and an image")
 		}
-		put(field, language, image)
+		put(field, name, image)
 		return nil
 	})
 }
@@ -125,10 +128,36 @@ func registryMirrors(field *map[string][]string) value {
 // packages does not split at commas, which "pydantic>=2,<3" holds.
 func packages(field *map[string][]string) value {
 	return collection("YAML", onlyYAML, func(n *yaml.Node) error {
-		return eachList(n, func(language string, texts []string) error {
-			put(field, language, texts)
+		return eachList(n, func(name string, texts []string) error {
+			put(field, name, texts)
 			return nil
 		})
+	})
+}
+
+func languages(field *map[string]language.Definition) value {
+	return collection("YAML", onlyYAML, func(n *yaml.Node) error {
+		return eachEntry(n, func(name string, v *yaml.Node) error {
+			var definition language.Definition
+			err := decodeStruct(v, reflect.ValueOf(&definition).Elem())
+			put(field, name, definition)
+			return err
+		})
+	})
+}
+
+// decodeStruct is Node.Decode with our rules for keys: any letter case, and none unknown.
+func decodeStruct(n *yaml.Node, target reflect.Value) error {
+	return eachEntry(n, func(key string, v *yaml.Node) error {
+		var known []string
+		for field, value := range target.Fields() {
+			name := field.Tag.Get("yaml")
+			if fold(name) == fold(key) {
+				return v.Decode(value.Addr().Interface())
+			}
+			known = append(known, name)
+		}
+		return errors.New("unknown key: want one of " + strings.Join(known, ", "))
 	})
 }
 

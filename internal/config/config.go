@@ -7,6 +7,8 @@ package config
 import (
 	"slices"
 	"time"
+
+	"github.com/sandboxd/sandboxd/internal/language"
 )
 
 // Config is every setting. The table in settings.go gives each one's names, default and meaning.
@@ -29,8 +31,8 @@ type Config struct {
 	MaxArtifactBytes int64
 
 	// Images and languages.
-	Images map[string]string
-	//LANGFIELD
+	Images      map[string]string
+	Languages   map[string]language.Definition
 	PullPolicy  string
 	PullTimeout time.Duration
 	// RegistryMirrors lists, for a registry's host, the mirrors to try before it.
@@ -87,6 +89,7 @@ type Config struct {
 	AllowAnonymous  bool
 	TLSCert, TLSKey string
 	ShutdownTimeout time.Duration
+	ClientTimeout   time.Duration
 	MergeStderr     string
 	MaxRequestBytes int64
 	MaxAttachments  int
@@ -113,9 +116,9 @@ const (
 // LostWithout says what going without a protection means.
 func LostWithout(protection string) string {
 	if protection == NoCgroups {
-		return "sandboxes may run without memory, CPU and process limits"
+		return "sandboxes have no memory, CPU or process limits"
 	}
-	return "sandboxes may run as this user's own uid, with only the namespaces between them and its files"
+	return "sandboxes run as this user's own uid, with only the namespaces between them and its files"
 }
 
 // Allows reports whether the operator chose to go without a protection.

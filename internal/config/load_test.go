@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/sandboxd/sandboxd/internal/language"
 )
 
 func save(t *testing.T, text string) string {
@@ -145,6 +147,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"insecure: true":              "want one of no-cgroups, single-uid",
 		"mirrors: {pypi: 'http://a'}": "want one of pip, npm",
 		"uid_min: 9\nuid_max: 8":      "uid_min (9) is above uid_max (8)",
+		"languages: {a: {rnu: b}}":    `languages: "a": "rnu": unknown key: want one of aliases`,
 		"tls_cert: /a":                "must be given together",
 		"memory=1g":                   `want lines of "key: value"`,
 		"images:\n\tgo: a":            "not tabs",
@@ -210,6 +213,16 @@ func TestRegistryMirrorForms(t *testing.T) {
 				t.Errorf("%s:\n%s", text, diff)
 			}
 		}
+	}
+}
+
+func TestLanguageDefinition(t *testing.T) {
+	c := mustLoad(t, Sources{File: save(t, "languages:\n  Perl: {Image: 'perl:5', file: main.pl, run: [perl, '{file}'], warm-up: ['true'], env: {Mixed: 1}}")})
+	want := language.Definition{
+		Image: "perl:5", File: "main.pl", Run: language.Command{"perl", "{file}"}, WarmUp: language.Command{"true"}, Env: map[string]string{"Mixed": "1"},
+	}
+	if diff := cmp.Diff(want, c.Languages["perl"]); diff != "" {
+		t.Error(diff)
 	}
 }
 

@@ -50,9 +50,6 @@ func (s Setting) Form() string { return s.value.form }
 // IsSwitch reports whether the flag alone means true.
 func (s Setting) IsSwitch() bool { return s.value.form == switchForm }
 
-// IsCollection reports whether the setting holds several values.
-func (s Setting) IsCollection() bool { return s.value.tree != nil }
-
 // Settings describes every setting, group by group.
 func Settings() []Setting { return new(Config).settings() }
 
@@ -120,7 +117,7 @@ const maxPids = 4_000_000
 func (c *Config) imageCache() []Setting {
 	return []Setting{
 		define(ours, "images", "", images(&c.Images), "a language's image, in place of the built-in one"),
-		//LANGSETTING
+		define(ours, "languages", "", languages(&c.Languages), "languages to add or change, as docs/languages.md describes"),
 		define(code, "pull_policy", "if-not-present", choice(&c.PullPolicy, "if-not-present", "always", "never"), "when to ask the registry"),
 		define(ours, "pull_timeout", "15m", duration(&c.PullTimeout), "the time limit of a pull"),
 		define(ours, "registry_mirrors", "", registryMirrors(&c.RegistryMirrors), "mirrors to try first: a list for Docker Hub, or a mapping from registries to lists").hidden(),
@@ -194,6 +191,7 @@ func (c *Config) server() []Setting {
 		define(runbox, "tls_cert", "", path("FILE", &c.TLSCert), "a PEM certificate chain, to serve HTTPS").hidden(),
 		define(runbox, "tls_key", "", path("FILE", &c.TLSKey), "its private key").hidden(),
 		define(runbox, "shutdown_timeout", "30s", duration(&c.ShutdownTimeout), "how long running requests get after SIGTERM"),
+		define(ours, "client_timeout", "30s", duration(&c.ClientTimeout), "how long a client may stall while it sends a request or reads a reply"),
 		define(runbox, "merge_stderr", "auto", choice(&c.MergeStderr, "auto", "always", "never"), "append stderr to stdout in replies; auto does it for Runbox's SDKs"),
 		define(runbox, "max_request_bytes", "200MiB", size(&c.MaxRequestBytes, 1), "the largest request"),
 		define(runbox, "max_attachments", "64", count(&c.MaxAttachments, 1), "the most files sent with one command"),

@@ -83,5 +83,5 @@ func foreignOwner(path string, cause error) error {
 		owners = m.String()
 	}
 	return fmt.Errorf("%w\nthe files were made with %s, which this user no longer has, so only root can delete them: "+
-		"sudo rm -rf %q", cause, owners, path)
+		"sudo sandboxd reset --data-dir %q", cause, owners, path)
 }
