@@ -68,11 +68,15 @@ func (w *Workspace) Measure() (int64, error) {
 	return total, nil
 }
 
-// admit fails with ErrQuota if the workspace and the uploads to it, less credit, are over the quota even after relieve.
-func (w *Workspace) admit(credit int64, relieve func() error) error {
+// claim is one upload's part of the staged bytes, and the size of the files that it replaces.
+type claim struct{ held, credit int64 }
+
+// admit fails with ErrQuota if the workspace and the uploads to it are over the quota even after relieve.
+// A refused claim is dropped in the same step, so that of two uploads that do not both fit, one does.
+func (w *Workspace) admit(c *claim, relieve func() error) error {
 	m, quota := &w.meter, w.store.options.Quota
 	m.mu.Lock()
-	known := m.doubts == 0 && m.measured+m.added+m.staged-credit <= quota
+	known := m.doubts == 0 && m.measured+m.added+m.staged-c.credit <= quota
 	m.mu.Unlock()
 	if known || quota == 0 {
 		return nil
@@ -83,9 +87,13 @@ func (w *Workspace) admit(credit int64, relieve func() error) error {
 			return err
 		}
 		m.mu.Lock()
-		needed := used + m.added + m.staged - credit
+		fits := used+m.added+m.staged-c.credit <= quota
+		if !fits && relieved {
+			m.staged -= c.held
+			c.held = 0
+		}
 		m.mu.Unlock()
-		if needed <= quota {
+		if fits {
 			return nil
 		}
 		if relieved {

@@ -30,8 +30,7 @@ type Upload struct {
 	ws    *Workspace // nil for a one-off sandbox
 	files []stagedFile
 	names map[string]bool
-	// held is this upload's part of the meter's staged bytes, and credit the size of the files that it replaces.
-	held, credit int64
+	claim
 }
 
 type stagedFile struct{ name, temp string }
@@ -178,7 +177,7 @@ func (u *Upload) hold(bytes int64) error {
 	}
 	u.held += bytes
 	w.meter.update(func() { w.meter.staged += bytes })
-	return w.admit(u.credit, func() error {
+	return w.admit(&u.claim, func() error {
 		if !w.tryTurn() {
 			return nil // a running command needs its /tmp
 		}

@@ -113,7 +113,7 @@ func (w *Workspace) Begin(ctx context.Context) (end func(), err error) {
 		w.Release()
 	}
 	if err = w.restore(); err == nil {
-		err = w.admit(0, w.emptyTmp)
+		err = w.admit(&claim{}, w.emptyTmp)
 	}
 	if err != nil {
 		leave()
