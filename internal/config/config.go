@@ -61,7 +61,8 @@ type Config struct {
 	DiskReserve    int64
 	StartAhead     int
 
-	// What callers may choose.
+	// Requests and tasks.
+	ShutdownTimeout      time.Duration
 	AllowedImages        []string
 	AllowNetworkOverride bool
 
@@ -88,7 +89,6 @@ type Config struct {
 	APIKey          string
 	AllowAnonymous  bool
 	TLSCert, TLSKey string
-	ShutdownTimeout time.Duration
 	ClientTimeout   time.Duration
 	MergeStderr     string
 	MaxRequestBytes int64

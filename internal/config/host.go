@@ -22,7 +22,7 @@ func (c *Config) fitToHost() {
 		c.TotalPids = min(kernelLimit("pid_max"), kernelLimit("threads-max")) / 2
 	}
 	if c.MaxConcurrency == 0 {
-		c.MaxConcurrency = int(max(4, min(int64(4*runtime.NumCPU()), c.TotalMemory/c.Memory)))
+		c.MaxConcurrency = max(4, c.Concurrency, int(min(int64(4*runtime.NumCPU()), c.TotalMemory/c.Memory)))
 	}
 	if c.Concurrency == 0 {
 		c.Concurrency = min(runtime.NumCPU(), c.MaxConcurrency)

@@ -42,6 +42,12 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+func TestDefaultCapacityHoldsThePollersConcurrency(t *testing.T) {
+	if got := mustLoad(t, Sources{Environ: []string{"SANDBOXD_CONCURRENCY=5000"}}).MaxConcurrency; got != 5000 {
+		t.Errorf("max_concurrency = %d, want 5000", got)
+	}
+}
+
 func TestNamesAreUnique(t *testing.T) {
 	seen := map[string]bool{}
 	for _, s := range Settings() {

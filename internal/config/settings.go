@@ -12,7 +12,7 @@ const (
 	ImageCache Group = "Images and languages"
 	Installs   Group = "Installs and egress"
 	Capacity   Group = "Capacity"
-	Callers    Group = "What callers may choose"
+	Callers    Group = "Requests and tasks"
 	Workspaces Group = "Workspaces"
 	Server     Group = "HTTP API"
 	Poller     Group = "Poller"
@@ -145,7 +145,7 @@ func (c *Config) installs() []Setting {
 
 func (c *Config) capacity() []Setting {
 	return []Setting{
-		define(runbox, "max_concurrency", "", count(&c.MaxConcurrency, 1), "jobs at once; by default four for each core, as far as total_memory goes, and at least 4"),
+		define(runbox, "max_concurrency", "", count(&c.MaxConcurrency, 1), "jobs at once; by default four for each core, as far as total_memory goes, and at least 4 or concurrency"),
 		define(ours, "total_memory", "", memory(&c.TotalMemory), "the memory of all sandboxes together; by default 80% of the host's"),
 		define(ours, "total_pids", "", between(&c.TotalPids, 1, maxPids), "the processes of all sandboxes together; by default half of the host's limit"),
 		define(ours, "disk_reserve", "1GiB", size(&c.DiskReserve, 0), "free space that no job, upload or pull may take"),
@@ -157,6 +157,7 @@ func (c *Config) callers() []Setting {
 	return []Setting{
 		define(ours, "allowed_images", "", list(&c.AllowedImages, anyText), "patterns for the images that a request or task may name; by default any"),
 		define(ours, "allow_network_override", "true", boolean(&c.AllowNetworkOverride), "let a request or task ask for a network"),
+		define(runbox, "shutdown_timeout", "30s", duration(&c.ShutdownTimeout), "how long those that are running get after SIGTERM"),
 	}
 }
 
@@ -190,7 +191,6 @@ func (c *Config) server() []Setting {
 		define(runbox, "allow_anonymous", "false", boolean(&c.AllowAnonymous), "serve without a key"),
 		define(runbox, "tls_cert", "", path("FILE", &c.TLSCert), "a PEM certificate chain, to serve HTTPS").hidden(),
 		define(runbox, "tls_key", "", path("FILE", &c.TLSKey), "its private key").hidden(),
-		define(runbox, "shutdown_timeout", "30s", duration(&c.ShutdownTimeout), "how long running requests get after SIGTERM"),
 		define(ours, "client_timeout", "30s", duration(&c.ClientTimeout), "how long a client may stall while it sends a request or reads a reply"),
 		define(runbox, "merge_stderr", "auto", choice(&c.MergeStderr, "auto", "always", "never"), "append stderr to stdout in replies; auto does it for Runbox's SDKs"),
 		define(runbox, "max_request_bytes", "200MiB", size(&c.MaxRequestBytes, 1), "the largest request"),
@@ -203,7 +203,7 @@ func (c *Config) server() []Setting {
 
 func (c *Config) poller() []Setting {
 	return []Setting{
-		define(ours, "url", "", single("URL", &c.URL, httpURL), "the platform or hub to take tasks from").hidden(),
+		define(ours, "url", "", single("URL", &c.URL, httpURLs), "the platform or hub to take tasks from; several hubs of one cluster are parted by commas").hidden(),
 		define(ours, "token", "", single("TOKEN", &c.Token, credential), "the poller's token there").hidden(),
 		define(ours, "concurrency", "", count(&c.Concurrency, 1), "tasks at once; by default one for each core"),
 		define(ours, "tags", "", list(&c.Tags, anyText), "what this poller offers; it gets a task only if it has all the task's tags"),

@@ -56,16 +56,17 @@ func choice(field *string, choices ...string) value {
 
 const switchForm = "true|false"
 
-func boolean(field *bool) value {
-	return single(switchForm, field, func(text string) (bool, error) {
-		switch strings.ToLower(text) {
-		case "true", "t", "yes", "y", "on", "1":
-			return true, nil
-		case "false", "f", "no", "n", "off", "0":
-			return false, nil
-		}
-		return false, errors.New("want true or false")
-	})
+func boolean(field *bool) value { return single(switchForm, field, ParseBool) }
+
+// ParseBool reads the usual spellings of a switch, in any letter case.
+func ParseBool(text string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "t", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0":
+		return false, nil
+	}
+	return false, errors.New("want true or false")
 }
 
 func count(field *int, least int) value { return between(field, least, math.MaxInt32) }
@@ -136,6 +137,15 @@ func httpURL(text string) (string, error) {
 	u, err := url.Parse(text)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return "", errors.New("want a URL that starts with http:// or https://, with special characters in a password percent-encoded")
+	}
+	return text, nil
+}
+
+func httpURLs(text string) (string, error) {
+	for part := range strings.SplitSeq(text, ",") {
+		if _, err := httpURL(strings.TrimSpace(part)); err != nil {
+			return "", err
+		}
 	}
 	return text, nil
 }
