@@ -154,6 +154,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"mirrors: {pypi: 'http://a'}": "want one of pip, npm",
 		"uid_min: 9\nuid_max: 8":      "uid_min (9) is above uid_max (8)",
 		"languages: {a: {rnu: b}}":    `languages: "a": "rnu": unknown key: want one of aliases`,
+		"images:\n\u00a0 go: a":       "line 2: replace the no-break space",
 		"tls_cert: /a":                "must be given together",
 		"memory=1g":                   `want lines of "key: value"`,
 		"images:\n\tgo: a":            "not tabs",

@@ -13,6 +13,9 @@ import (
 // parseYAML returns the one document in data, or nil if there is none.
 // The library takes UTF-8 and, after a byte order mark, UTF-16, with any line ending.
 func parseYAML(data []byte) (*yaml.Node, error) {
+	if err := checkSpaces(data); err != nil {
+		return nil, err
+	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var document yaml.Node
@@ -30,6 +33,18 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 	}
 }
 
+// checkSpaces finds what text copied from a web page has in place of indentation. To YAML it is part of a key.
+func checkSpaces(data []byte) error {
+	const noBreakSpace = "\u00a0"
+	for i, line := range strings.Split(string(data), "\n") {
+		key, value, _ := strings.Cut(strings.TrimLeft(line, " "), ":")
+		if strings.HasPrefix(key, noBreakSpace) || !strings.Contains(key, "#") && strings.HasPrefix(value, noBreakSpace) {
+			return fmt.Errorf("line %d: replace the no-break space (U+00A0) with a plain one", i+1)
+		}
+	}
+	return nil
+}
+
 func explainSyntax(err error) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
@@ -39,7 +54,7 @@ func explainSyntax(err error) error {
 	case strings.Contains(text, "UTF-"), strings.Contains(text, "control characters"):
 		text += ": save the file as UTF-8"
 	case strings.Contains(text, "cannot start any token"):
-		text += ": indent with spaces, not tabs, and quote a value that starts with @, ` or %"
+		text += ": indent with spaces, not tabs; remove any ``` lines; quote a value that starts with @, ` or %"
 	case strings.Contains(text, "alphabetic or numeric"):
 		text += ": quote a value that starts with * or &"
 	}
