@@ -5,13 +5,41 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"mime"
 	"net/http"
 	"reflect"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/labstack/echo/v4"
 )
 
 const byteOrderMark = "\uFEFF"
+
+const (
+	multipartType = "multipart/form-data"
+	// maxBoundary is far above the 70 characters of RFC 2046, which some clients exceed.
+	maxBoundary = 256
+)
+
+// mediaType gives a request's content type, which is empty if it has none, and its multipart boundary.
+func mediaType(r *http.Request) (media, boundary string, err error) {
+	header := r.Header.Get(echo.HeaderContentType)
+	if encoding := r.Header.Get(echo.HeaderContentEncoding); encoding != "" && encoding != "identity" {
+		return "", "", refuse(http.StatusUnsupportedMediaType, "send the body uncompressed, not as %.40q", encoding)
+	}
+	if header == "" || header == jsonType {
+		return header, "", nil
+	}
+	media, params, err := mime.ParseMediaType(header)
+	if err != nil {
+		return "", "", refuse(http.StatusUnsupportedMediaType, "the Content-Type is malformed: %v", err)
+	}
+	if length := len(params["boundary"]); media == multipartType && (length == 0 || length > maxBoundary) {
+		return "", "", badRequest("the Content-Type needs a boundary of 1 to %d characters; let the HTTP client set that header", maxBoundary)
+	}
+	return media, params["boundary"], nil
+}
 
 // decoder fills a request's struct from a JSON or multipart body. The struct's json tags name the fields of both.
 type decoder struct {
@@ -93,7 +121,7 @@ func jsonKind(t reflect.Type) string {
 
 func (d decoder) decodeForm(r *http.Request, boundary string) error {
 	seen := map[string]bool{}
-	return eachPart(r, boundary, func(part *formPart) error {
+	return eachPart(r.Body, boundary, func(part *formPart) error {
 		if part.field == "files" {
 			return d.files.add(part)
 		}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/labstack/echo/v4"
@@ -66,7 +67,7 @@ func (in *intake) receive(r *http.Request, field string) error {
 	if media != multipartType {
 		return refuse(http.StatusUnsupportedMediaType, "send files as %s (with curl, write -F %s=@FILE)", multipartType, field)
 	}
-	err = eachPart(r, boundary, func(part *formPart) error {
+	err = eachPart(r.Body, boundary, func(part *formPart) error {
 		if part.field != field {
 			return nil
 		}
@@ -118,4 +119,20 @@ func (s *server) attachments(ws *workspace.Workspace) *intake {
 		}
 		return nil
 	}}
+}
+
+// cappedReader fails, where io.LimitReader would end as if all were well.
+type cappedReader struct {
+	io.Reader
+	check func(read int64) error
+	read  int64
+}
+
+func (r *cappedReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	r.read += int64(n)
+	if over := r.check(r.read); over != nil {
+		return 0, over
+	}
+	return n, err
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -14,14 +13,11 @@ import (
 )
 
 const (
-	chunkSize = 256 << 10
 	// stride is how much is written between two looks at the disk's free space, and two starts of write-back.
 	stride    = 4 << 20
 	blockSize = 4096
 	fileMode  = 0o644
 )
-
-var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 // Upload gathers files out of any sandbox's reach, and puts them in place only once all have arrived.
 // Discard must be called in the end.
@@ -106,30 +102,23 @@ func (u *Upload) checkTarget(name string) error {
 }
 
 func (u *Upload) receive(file *os.File, content io.Reader) (size int64, err error) {
-	chunk := chunks.Get().(*[chunkSize]byte)
-	defer chunks.Put(chunk)
-	fd := int(file.Fd())
-	writeBack, stop := startWriteBack(fd)
-	defer stop()
-
+	spool := startSpool(file, u.ws != nil)
+	defer func() { err = errors.Join(err, spool.finish()) }()
 	for charge, ended := int64(fstree.InodeCharge), false; !ended; charge = 0 {
 		var n int
-		if n, ended, err = fill(chunk[:], content); err != nil {
+		if n, ended, err = fill(spool.buffer(), content); err != nil {
 			return 0, err
 		}
 		if err := u.hold(charge + int64((n+blockSize-1)/blockSize*blockSize)); err != nil {
 			return 0, err
 		}
 		if size%stride == 0 {
-			if err := u.checkReserve(fd); err != nil {
+			if err := u.checkReserve(spool.fd); err != nil {
 				return 0, err
 			}
 		}
-		if _, err := file.Write(chunk[:n]); err != nil {
-			return 0, err
-		}
-		if size += int64(n); u.ws != nil && (ended || size%stride == 0) {
-			writeBack()
+		if size += int64(n); !spool.submit(n) {
+			break
 		}
 	}
 	return size, nil
@@ -146,27 +135,6 @@ func fill(buffer []byte, content io.Reader) (n int, ended bool, err error) {
 		return n, true, nil
 	}
 	return n, false, err
-}
-
-// startWriteBack has the disk work while the rest arrives, so that the final fsync is short.
-func startWriteBack(fd int) (wake, stop func()) {
-	wanted := make(chan struct{}, 1)
-	var running sync.WaitGroup
-	running.Go(func() {
-		for range wanted {
-			_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // the fsync reports any failure
-		}
-	})
-	wake = func() {
-		select {
-		case wanted <- struct{}{}:
-		default:
-		}
-	}
-	return wake, func() {
-		close(wanted)
-		running.Wait()
-	}
 }
 
 // hold counts bytes against the quota, where concurrent uploads see them.
