@@ -15,6 +15,8 @@ import (
 // Only a fresh walk ever refuses one.
 type meter struct {
 	walking sync.Mutex
+	// judging keeps uploads from landing during a walk that may refuse someone, which would count them twice.
+	judging sync.RWMutex
 
 	mu       sync.Mutex
 	measured int64
@@ -81,13 +83,15 @@ func (w *Workspace) admit(c *claim, relieve func() error) error {
 	if known || quota == 0 {
 		return nil
 	}
+	m.judging.Lock()
+	defer m.judging.Unlock()
 	for relieved := false; ; relieved = true {
 		used, err := w.Measure()
 		if err != nil {
 			return err
 		}
 		m.mu.Lock()
-		fits := used+m.added+m.staged-c.credit <= quota
+		fits := used+m.staged-c.credit <= quota
 		if !fits && relieved {
 			m.staged -= c.held
 			c.held = 0

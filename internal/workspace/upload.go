@@ -173,15 +173,9 @@ func (u *Upload) Commit() error {
 			return writeError(file.name, err)
 		}
 	}
-	defer w.stamp()
-	defer u.settle(true)
-	parents := map[string]bool{}
-	for ; len(u.files) > 0; u.files = u.files[1:] {
-		file := u.files[0]
-		if err := w.place(file); err != nil {
-			return writeError(file.name, err)
-		}
-		parents[path.Dir(file.name)] = true
+	parents, err := u.land()
+	if err != nil {
+		return err
 	}
 	for parent := range parents {
 		if err := w.syncUp(parent); err != nil {
@@ -189,6 +183,23 @@ func (u *Upload) Commit() error {
 		}
 	}
 	return nil
+}
+
+// land renames the files into the workspace, and gives the directories that it changed.
+func (u *Upload) land() (parents map[string]bool, err error) {
+	w := u.ws
+	w.meter.judging.RLock()
+	defer w.meter.judging.RUnlock()
+	defer w.stamp()
+	defer u.settle(true)
+	for parents = map[string]bool{}; len(u.files) > 0; u.files = u.files[1:] {
+		file := u.files[0]
+		if err := w.place(file); err != nil {
+			return nil, writeError(file.name, err)
+		}
+		parents[path.Dir(file.name)] = true
+	}
+	return parents, nil
 }
 
 func (w *Workspace) seal(temp string) error {
