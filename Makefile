@@ -1,24 +1,29 @@
 # docs/development.md describes the targets and their variables.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PREFIX ?= /usr/local
 PKG ?= ./...
+VM_PKG ?= ./test/sandbox
+MODES ?= unit,login
 TIMEOUT ?= 20m
 
-CACHE := /var/cache/sandboxd-test
 TAGS := netgo,osusergo,runc_nocriu
 LDFLAGS := -s -w -X github.com/sandboxd/sandboxd/internal/version.Version=$(VERSION)
 GO_BUILD := flock bin go build -tags $(TAGS)
-GO_TEST_FLAGS = -timeout $(TIMEOUT) $(if $(RUN),-run '$(value RUN)') $(if $(V),-v) $(ARGS)
+RUN_FLAG = $(if $(value RUN),-test.run '$(value RUN)')
 
-# Where scripts/setup puts Go if the machine's own is too old.
-export PATH := $(CACHE)/go/bin:$(PATH)
+# Where scripts/setup puts Go, if the machine's own is too old, and other tools.
+CACHE := /var/cache/sandboxd-test
+export PATH := $(CACHE)/go/bin:$(CACHE)/run/$(shell id -u)/tools/bin:$(PATH)
 export SANDBOXTEST_AS := $(AS_USER)
 export SANDBOXTEST_IMAGES := $(IMAGES)
 export SANDBOXTEST_KEEP := $(KEEP)
 
-.PHONY: build toolchain bin/sandboxd bin/sandboxhub test clean
+.PHONY: build toolchain bin/sandboxd bin/sandboxhub run install dist clean
+.PHONY: test test-vm test-vm-short test-deb test-install check-vagrant lint bench
+.DELETE_ON_ERROR:
 
-build: bin/sandboxd bin/sandboxhub
+build: bin/third-party-licenses
 
 toolchain:
 	@scripts/setup build
@@ -30,9 +35,48 @@ bin/sandboxd: toolchain
 bin/sandboxhub: toolchain
 	$(GO_BUILD) -ldflags '$(LDFLAGS)' -o $@ ./cmd/sandboxhub
 
-# Packages under internal do not drive the programs, and only test/poll drives the hub.
-test: toolchain $(if $(filter-out ./internal/%,$(PKG)),bin/sandboxd) $(if $(filter %... ./test/poll%,$(filter-out ./internal/%,$(PKG))),bin/sandboxhub)
-	scripts/test $(PKG) $(GO_TEST_FLAGS)
+bin/third-party-licenses: bin/sandboxd bin/sandboxhub
+	scripts/licenses $^ >$@
+
+run: bin/sandboxd
+	scripts/example $(IMAGE)
+
+# It builds nothing, so that `sudo make install` leaves no file of root's in the checkout.
+install:
+	scripts/install-tree '$(DESTDIR)$(PREFIX)'
+
+dist: build
+	scripts/dist $(VERSION)
 
 clean:
 	rm -rf bin dist
+
+# Packages under internal do not drive the programs, and only test/poll drives the hub.
+END_TO_END = $(filter-out ./internal/%,$(PKG))
+test: toolchain $(if $(END_TO_END),bin/sandboxd) $(if $(filter %... ./test/poll%,$(END_TO_END)),bin/sandboxhub)
+	scripts/test $(PKG) -timeout $(TIMEOUT) $(RUN_FLAG) $(if $(V),-v) $(ARGS)
+
+test-vm: bin/sandboxd
+	scripts/vm $(MODES) $(VM_PKG) -- $(RUN_FLAG) $(ARGS)
+
+test-vm-short: dist
+	scripts/vm unit,login,deb ./test/sandbox -- -test.short
+
+test-deb: dist
+	scripts/vm deb
+
+test-install:
+	scripts/check-install
+
+check-vagrant:
+	@scripts/setup vagrant
+	VAGRANT_CHECKPOINT_DISABLE=1 vagrant validate --ignore-provider
+
+lint: toolchain
+	@scripts/setup lint
+	golangci-lint run $(PKG)
+	shellcheck --external-sources .ci/run scripts/* packaging/add-subordinate-ids packaging/configure packaging/debian/*
+
+bench: bin/sandboxd bin/sandboxhub
+	@scripts/setup bench
+	SANDBOXTEST_TAGS=bench scripts/test ./bench -timeout 2h -v $(RUN_FLAG) $(ARGS)

@@ -6,8 +6,9 @@ scripts=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 checkout=$(dirname "$scripts")
 # Root's, and readable by all: the checkout may lie where the test user cannot go.
 cache=/var/cache/sandboxd-test
-# Debian leaves these off an ordinary user's PATH.
-PATH=$PATH:/usr/sbin:/sbin
+# What scripts/setup fetches comes first. Debian leaves the last two off an ordinary user's PATH.
+tools=$cache/run/$EUID/tools
+PATH=$cache/go/bin:$tools/bin:$PATH:/usr/sbin:/sbin
 
 if ((EUID == 0)); then test_user=sandboxd-test; else test_user=$(id -un); fi
 
@@ -69,12 +70,12 @@ bootstrap() {
 }
 public_mirror=http://deb.debian.org/debian
 
-# wait_for WHAT COMMAND... gives the command a minute to succeed.
+# wait_for WHAT COMMAND... gives the command three minutes to succeed, which is enough under emulation.
 wait_for() {
-	local deadline=$((SECONDS + 60))
+	local deadline=$((SECONDS + 180))
 	until "${@:2}"; do
 		((SECONDS < deadline)) || die "gave up waiting for $1"
-		sleep 0.05
+		sleep 0.1
 	done
 }
 
@@ -119,4 +120,10 @@ tally() {
 			printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
 			exit failed || skipped || !passed
 		}'
+}
+
+# expect WHAT PART TEXT fails unless the text holds the part.
+expect() {
+	[[ $3 == *"$2"* ]] || die "$1: wanted $2 in: $3"
+	echo "ok: $1"
 }

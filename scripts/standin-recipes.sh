@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034,SC2154
+# shellcheck shell=bash disable=SC2016,SC2034,SC2154
 # What each stand-in image is made of. Sourced by scripts/standin.
 #
 # layer_NAME changes the tree at $root, which holds the layers before it.
@@ -138,7 +138,6 @@ apt_add() {
 }
 
 inside() {
-	# shellcheck disable=SC2016
 	unshare --mount --pid --fork sh -c 'mount -t proc proc "$0/proc" && mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"' \
 		"$root" env -i PATH=$default_path DEBIAN_FRONTEND=noninteractive http_proxy="${http_proxy-}" "$@"
 }
