@@ -34,7 +34,9 @@ func validScope(name string) bool {
 	return name != "" && len(name) <= 128 && name != "." && name != ".." && strings.Trim(name, allowed) == ""
 }
 
-func hashIdentity(parts string) Identity { return sha256.Sum256([]byte("runbox.identity.v1\x00" + parts)) }
+func hashIdentity(parts string) Identity {
+	return sha256.Sum256([]byte("runbox.identity.v1\x00" + parts))
+}
 
 // parseKey reverses String.
 func parseKey(key string) (id Identity, ok bool) {
