@@ -115,7 +115,7 @@ func askHTTP(conn net.Conn, proxy *url.URL, address string) error {
 	if err := req.Write(conn); err != nil {
 		return err
 	}
-	resp, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxHeaderBytes)}), req) //nolint:bodyclose // the body is the tunnel
+	resp, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxHeaderBytes)}), req)
 	if err != nil {
 		return err
 	}

@@ -82,6 +82,9 @@ func (l *Link) answer(ctx context.Context, query []byte) ([]byte, error) {
 		reply.RCode = dnsmessage.RCodeNotImplemented
 	case question.Type == dnsmessage.TypeA:
 		reply.Answers, reply.RCode = l.lookUp(ctx, question.Name)
+	case question.Type == dnsmessage.TypeAAAA:
+		// Always empty, but a success here would hide from resolvers why the other half failed.
+		_, reply.RCode = l.lookUp(ctx, question.Name)
 	}
 	return reply.Pack()
 }

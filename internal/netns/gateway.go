@@ -92,6 +92,7 @@ func addVeth(pid int, sandbox *netlink.Handle) error {
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.Index, veth.NumRxQueues, veth.NumTxQueues = "gateway", 1000, 1, 1
 	veth.PeerName, veth.PeerNamespace = "eth0", netlink.NsPid(pid)
+	veth.HardwareAddr, veth.PeerHardwareAddr = macOf(gatewayIP), macOf(sandboxIP)
 	if err := here.LinkAdd(veth); err != nil {
 		return fmt.Errorf("create a veth pair: %w (the kernel needs the module veth)", err)
 	}
@@ -99,7 +100,7 @@ func addVeth(pid int, sandbox *netlink.Handle) error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", veth.PeerName, err)
 	}
-	if err := errors.Join(bringUp(here, veth, gatewayIP), bringUp(sandbox, peer, sandboxIP)); err != nil {
+	if err := errors.Join(bringUp(here, veth, gatewayIP, sandboxIP), bringUp(sandbox, peer, sandboxIP, gatewayIP)); err != nil {
 		return fmt.Errorf("bring up the veth pair: %w", err)
 	}
 	if err := addRoutes(sandbox, peer); err != nil {
@@ -108,7 +109,7 @@ func addVeth(pid int, sandbox *netlink.Handle) error {
 	return awaitCarrier(here, veth)
 }
 
-func bringUp(h *netlink.Handle, link netlink.Link, ip string) error {
+func bringUp(h *netlink.Handle, link netlink.Link, ip, peerIP string) error {
 	// With no IPv6 address there is no route, and IPv6 fails at once.
 	const generateNone = 1
 	if err := h.LinkSetIP6AddrGenMode(link, generateNone); err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
@@ -117,7 +118,18 @@ func bringUp(h *netlink.Handle, link netlink.Link, ip string) error {
 	if err := h.AddrAdd(link, &netlink.Addr{IPNet: ipNet(ip, linkBits)}); err != nil {
 		return err
 	}
-	return h.LinkSetUp(link)
+	if err := h.LinkSetUp(link); err != nil {
+		return err
+	}
+	// All namespaces share the host's limit of 1024 learnt neighbours; permanent ones do not count.
+	return h.NeighAdd(&netlink.Neigh{
+		LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: net.ParseIP(peerIP), HardwareAddr: macOf(peerIP),
+	})
+}
+
+func macOf(ip string) net.HardwareAddr {
+	const locallyAdministered = 2
+	return append(net.HardwareAddr{locallyAdministered, 0}, net.ParseIP(ip).To4()...)
 }
 
 // addRoutes sends everything to the gateway, except that UDP and ICMP have no route
@@ -136,7 +148,7 @@ func addRoutes(h *netlink.Handle, link netlink.Link) error {
 }
 
 // awaitCarrier waits for the kernel's worker to start the end that came up first.
-// Until then it drops packets, and the first ARP exchange would take a second.
+// Until then it drops packets, and the first connection would take a second.
 func awaitCarrier(h *netlink.Handle, link netlink.Link) error {
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Microsecond) {
 		now, err := h.LinkByIndex(link.Attrs().Index)
