@@ -49,7 +49,7 @@ func (b *budget) keepReserve(n int64) error {
 		if err := unix.Statfs(b.dir, &disk); err != nil {
 			return fmt.Errorf("measure the free space: %w", err)
 		}
-		free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert,gosec // the types vary with the architecture
+		free := int64(disk.Bavail) * int64(disk.Bsize)
 		if b.knownToFit = min(free-b.reserve, freeSpaceInterval); b.knownToFit < n {
 			return fmt.Errorf(`%w: %s is free, and disk_reserve keeps %s (try "sandboxd image prune")`,
 				ErrNoSpace, units.BytesSize(float64(free)), units.BytesSize(float64(b.reserve)))

@@ -56,7 +56,7 @@ func wellFormed(r reference) bool {
 		}
 	}
 	return !strings.ContainsAny(r.repository, ":@") && !strings.HasPrefix(r.version, ":.") &&
-		r.registry[0] != ':' && !strings.HasSuffix(r.registry, ":") &&
+		strings.Trim(r.registry, ".:-") == r.registry &&
 		strings.Trim(r.registry, "abcdefghijklmnopqrstuvwxyz0123456789._-:[]") == ""
 }
 

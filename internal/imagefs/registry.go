@@ -89,7 +89,7 @@ func (r *registry) manifest(ctx context.Context, tagOrDigest string) (data []byt
 		digest = tagOrDigest
 	}
 	err = r.retry(ctx, func() error {
-		resp, err := r.get(ctx, "/manifests/"+tagOrDigest, http.Header{"Accept": {string(manifestTypes)}}) //nolint:bodyclose // readDocument does
+		resp, err := r.get(ctx, "/manifests/"+tagOrDigest, http.Header{"Accept": {string(manifestTypes)}})
 		if err == nil {
 			data, err = readDocument(resp.Body, digest)
 		}
@@ -141,7 +141,7 @@ func (d *resumable) reopen() error {
 	if d.offset > 0 {
 		header.Set("Range", fmt.Sprintf("bytes=%d-", d.offset))
 	}
-	resp, err := d.registry.get(d.ctx, d.path, header) //nolint:bodyclose // Close does
+	resp, err := d.registry.get(d.ctx, d.path, header)
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,8 @@ func (r *registry) backOff(ctx context.Context, failures int, err error) error {
 // transient leaves out refused connections and unknown hosts, so that being offline is noticed at once.
 func transient(err error) bool {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
-		return answer.Temporary() || answer.StatusCode == http.StatusTooManyRequests
+		status := answer.StatusCode
+		return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 	}
 	for _, passing := range []error{errStalled, io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, unix.EPIPE, unix.ETIMEDOUT, net.ErrClosed} {
 		if errors.Is(err, passing) {
