@@ -89,7 +89,7 @@ func (l *Link) answer(ctx context.Context, query []byte) ([]byte, error) {
 	return reply.Pack()
 }
 
-// lookUp refuses with "no such name", which installers do not retry as they do a reset.
+// lookUp refuses with "no such name": on any other failure a resolver asks again.
 func (l *Link) lookUp(ctx context.Context, name dnsmessage.Name) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()

@@ -59,16 +59,19 @@ func TestAnAddressTheHostGainsLaterIsOutOfReach(t *testing.T) {
 func TestOnlyACheckedAddressIsDialled(t *testing.T) {
 	port, visits := host.serve(t, "127.0.0.1:0", func(*net.TCPConn) {})
 	newInternet(t).serve(t, port, canary)
-	var lookups atomic.Int32
+	var rebound atomic.Bool
 	s := newSandbox(t, egress.Options{Lookup: func(ctx context.Context, name string) ([]netip.Addr, error) {
-		if lookups.Add(1) > 1 {
+		if rebound.Load() {
 			return zone{name: "127.0.0.1"}.lookup(ctx, name)
 		}
 		return zone{name: "127.0.0.1 " + publicIP}.lookup(ctx, name)
 	}})
-	s.wantReach(t, "rebind.test"+port)
+	madeUp, err := s.machine.lookUp("udp", "rebind.test")
+	must(t, err)
+	rebound.Store(true)
+	s.wantReach(t, madeUp[0].Unmap().String()+port)
 	s.wantRefusal(t, "rebind.test"+port, "loopback")
-	_, err := s.opts.Policy.Dial(t.Context(), "tcp", "rebind.test"+port)
+	_, err = s.opts.Policy.Dial(t.Context(), "tcp", "rebind.test"+port)
 	if _, ok := errors.AsType[*egress.RefusedError](err); !ok {
 		t.Errorf("Dial: got %v, want a refusal", err)
 	}
