@@ -60,7 +60,7 @@ test-vm: bin/sandboxd
 	scripts/vm $(MODES) $(VM_PKG) -- $(RUN_FLAG) $(ARGS)
 
 test-vm-short: dist
-	scripts/vm unit,login,deb ./test/sandbox -- -test.short
+	scripts/vm unit,login,deb ./test/sandbox -- -test.run '^Test(Limit|Isolation)'
 
 test-deb: dist
 	scripts/vm deb
