@@ -20,7 +20,7 @@ export SANDBOXTEST_IMAGES := $(IMAGES)
 export SANDBOXTEST_KEEP := $(KEEP)
 
 .PHONY: build toolchain bin/sandboxd bin/sandboxhub run install dist clean
-.PHONY: test test-vm test-vm-short test-deb test-install check-vagrant lint bench
+.PHONY: test test-vm test-vm-short test-deb test-install test-umoci check-vagrant lint bench
 .DELETE_ON_ERROR:
 
 build: bin/third-party-licenses
@@ -67,6 +67,10 @@ test-deb: dist
 
 test-install:
 	scripts/check-install
+
+test-umoci: toolchain
+	@scripts/setup umoci
+	SANDBOXTEST_TAGS=umoci scripts/test ./internal/imagefs -run Umoci -v
 
 check-vagrant:
 	@scripts/setup vagrant

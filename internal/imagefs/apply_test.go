@@ -47,6 +47,11 @@ func TestLayersCombine(t *testing.T) {
 			entries{it.File("d/sub/new", "4"), it.File("d/.wh..wh..opq", ""), it.File("d/late", "5")},
 			[]string{"d/", "d/late=5", "d/sub/", "d/sub/new=4", "e=3"},
 		},
+		"opaque marker after a new implied directory": {
+			entries{it.File("d/sub/old", "1")},
+			entries{it.File("d/sub/new/f", "2"), it.File("d/.wh..wh..opq", "")},
+			[]string{"d/", "d/sub/", "d/sub/new/", "d/sub/new/f=2"},
+		},
 		"types change": {
 			entries{it.File("a/x", "1"), it.File("b", "2"), it.Dir("t"), it.Symlink("c", "t")},
 			entries{it.File("a", "3"), it.Dir("b"), it.Dir("c"), it.File("c/x", "4")},

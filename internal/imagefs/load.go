@@ -100,7 +100,7 @@ func (s *Store) loadImage(ctx context.Context, work *staging, image savedImage, 
 			return err
 		}
 	}
-	// A pulled image that a power cut damages is pulled again. This one may have no other copy.
+	// A pulled image that a power cut damages is pulled again, but the archive may be gone by then.
 	return unix.Syncfs(work.lock.fd)
 }
 

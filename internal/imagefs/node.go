@@ -36,7 +36,7 @@ type node struct {
 
 const (
 	maxSymlinks = 40
-	// maxDepth keeps a walk that has a descriptor for each level within the usual limit.
+	// maxDepth bounds the work for one entry, and is far beyond any real image.
 	maxDepth = 512
 )
 
@@ -125,7 +125,7 @@ func (a *applier) enter(path string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	for n := dir; n != nil && n.layer != a.layer; n = n.parent {
+	for n := dir; n != nil; n = n.parent {
 		n.layer = a.layer
 	}
 	a.lastPath, a.lastDir = path, dir

@@ -9,10 +9,15 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
 
 // Registry is a read-only registry on loopback that a test can make misbehave.
@@ -126,6 +131,21 @@ func send(t testing.TB, method, url, mediaType string, body []byte) *http.Respon
 		t.Fatalf("%s %s: %s %s", method, url, resp.Status, answer)
 	}
 	return resp
+}
+
+// Tars downloads the layers of an image, to build others on.
+func Tars(t testing.TB, ref string) (tars [][]byte) {
+	t.Helper()
+	image, err := remote.Image(must(name.ParseReference(ref)), remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, layer := range must(image.Layers()) {
+		r := must(layer.Uncompressed())
+		tars = append(tars, must(io.ReadAll(r)))
+		must(0, r.Close())
+	}
+	return tars
 }
 
 // WriteDir writes regular files into a temporary directory, and returns that.
