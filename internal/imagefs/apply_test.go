@@ -316,10 +316,11 @@ func TestGarbledLayers(t *testing.T) {
 		blob    []byte
 		refusal string
 	}{
-		"not a tar":      {[]byte(it.Noise(2000)), "not a valid tar"},
-		"tar cut short":  {whole[:50<<10], "not a valid tar"},
-		"gzip cut short": {it.Gzip(whole)[:50<<10], "unexpected EOF"},
-		"zstd cut short": {it.Zstd(whole)[:50<<10], "unexpected EOF"},
+		"not a tar":                {[]byte(it.Noise(2000)), "not a valid tar"},
+		"tar cut short":            {whole[:50<<10], "not a valid tar"},
+		"gzip cut short":           {it.Gzip(whole)[:50<<10], "unexpected EOF"},
+		"zstd with a 1 GiB window": {[]byte{0x28, 0xb5, 0x2f, 0xfd, 0, 20 << 3, 1, 0, 0}, "window size exceeded"},
+		"zstd cut short":           {it.Zstd(whole)[:50<<10], "unexpected EOF"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStore(t)

@@ -69,8 +69,8 @@ func limitShared(r io.Reader, total *atomic.Int64, most int64, tooMuch error) io
 	})
 }
 
-// maxZstdWindow is what zstd itself decodes without being asked for more memory.
-const maxZstdWindow = 128 << 20
+// maxZstdWindow bounds the memory that a layer can ask for. Levels up to 20 stay within it.
+const maxZstdWindow = 32 << 20
 
 // decompress goes by the first bytes, as Docker does: media types are often wrong.
 func decompress(r io.Reader) (io.ReadCloser, error) {
