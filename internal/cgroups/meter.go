@@ -17,6 +17,9 @@ type Usage struct {
 	OOMKilled, PidsRefused bool
 }
 
+// chargeBatch is the step in which the kernel counts memory, so a small command may not show at all.
+const chargeBatch = 256 << 10
+
 type events struct{ oomKills, pidsRefused int64 }
 
 // Meter measures a group from the moment it is made.
@@ -28,28 +31,32 @@ type Meter struct {
 	floor int64 // the peak so far, where it could not be reset
 }
 
-// Meter starts measuring. It takes the memory that is in use now for none of the command's, unless it is inherited.
-func (g *Group) Meter(inherited *Meter) *Meter {
+// Meter starts measuring. The memory that is in use now is taken for none of the command's.
+func (g *Group) Meter() *Meter {
 	if g == nil {
 		return nil
 	}
-	m := &Meter{group: g, cpu: g.CPU()}
 	current, peak := "memory.usage_in_bytes", "memory.max_usage_in_bytes"
 	if g.tree.V2 {
 		current, peak = "memory.current", "memory.peak"
 	}
-	if inherited != nil {
-		m.idle = inherited.idle
-	} else {
-		m.idle = g.number(current, "")
-	}
-	m.peak = g.open(peak, unix.O_RDWR)
-	if _, err := unix.Write(m.peak, []byte("0")); err != nil { // v2 before Linux 6.12
-		_ = unix.Close(m.peak)
+	m := &Meter{group: g, idle: g.number(current, ""), peak: g.open(peak, unix.O_RDWR)}
+	if m.peak < 0 {
 		m.peak = g.open(peak, unix.O_RDONLY)
-		m.floor = number(m.peak, "")
 	}
+	m.Restart()
 	return m
+}
+
+// Restart forgets the CPU time and the peak so far.
+func (m *Meter) Restart() {
+	if m == nil {
+		return
+	}
+	m.cpu = m.group.CPU()
+	if _, err := unix.Write(m.peak, []byte("0")); err != nil { // v2 before Linux 6.12
+		m.floor = max(number(m.peak, ""), 1)
+	}
 }
 
 // CPU is the time used since the meter started.
@@ -60,20 +67,26 @@ func (m *Meter) CPU() time.Duration {
 	return m.group.CPU() - m.cpu
 }
 
-// Stop ends the measuring. It is called once.
-func (m *Meter) Stop() Usage {
+// Close ends the measuring.
+func (m *Meter) Close() {
+	if m != nil && m.peak >= 0 {
+		_ = unix.Close(m.peak)
+		m.peak = -1
+	}
+}
+
+// Read returns the usage so far. It reports a limit that bit only once.
+func (m *Meter) Read() Usage {
 	if m == nil {
 		return Usage{}
 	}
 	g := m.group
 	usage := Usage{CPU: m.CPU()}
-	peak := number(m.peak, "")
-	_ = unix.Close(m.peak)
-	switch {
-	case peak >= g.limits.Memory: // the command pushed the older page cache out
-		usage.PeakMemory = g.limits.Memory
-	case peak > m.floor:
-		usage.PeakMemory = max(peak-m.idle, 0)
+	if peak := number(m.peak, ""); peak > m.floor {
+		usage.PeakMemory = max(peak-m.idle, chargeBatch)
+		if peak >= g.limits.Memory { // the command pushed the older page cache out
+			usage.PeakMemory = g.limits.Memory
+		}
 	}
 
 	oomFile := "memory.oom_control"

@@ -15,9 +15,7 @@ func (c *Command) UnmarshalYAML(decode func(any) error) error {
 	if decode(&line) != nil {
 		return decode((*[]string)(c))
 	}
-	// The names of the job's files reach the shell as a variable, so that it never parses them.
-	line = strings.ReplaceAll(strings.TrimSpace(line), "{sources}", "$SANDBOXD_SOURCES")
-	if line != "" {
+	if line = strings.TrimSpace(line); line != "" {
 		*c = shell(line + ` "$@"`)
 	}
 	return nil
@@ -37,18 +35,22 @@ type Placement struct {
 }
 
 // Expand returns the command with {dir}, {file}, {cpus} and {memory} replaced,
-// and with one argument for each source file in place of {sources}.
+// and with one argument for each source file in place of {sources}. In a shell line those are quoted.
 func (c Command) Expand(p Placement) []string {
 	args := make([]string, 0, len(c))
 	for _, arg := range c {
 		switch {
 		case arg == "{sources}":
-			args = append(args, p.Paths()...)
+			args = append(args, p.paths()...)
 		case strings.Contains(arg, "{"):
 			arg = strings.ReplaceAll(arg, "{dir}", p.Dir)
 			arg = strings.ReplaceAll(arg, "{file}", path.Join(p.Dir, p.Sources[0]))
 			arg = strings.ReplaceAll(arg, "{cpus}", strconv.Itoa(p.CPUs))
-			args = append(args, strings.ReplaceAll(arg, "{memory}", strconv.FormatInt(p.Memory, 10)))
+			arg = strings.ReplaceAll(arg, "{memory}", strconv.FormatInt(p.Memory, 10))
+			if strings.Contains(arg, "{sources}") { // last, as these names are the job's
+				arg = strings.ReplaceAll(arg, "{sources}", quote(p.paths()))
+			}
+			args = append(args, arg)
 		default:
 			args = append(args, arg)
 		}
@@ -56,11 +58,18 @@ func (c Command) Expand(p Placement) []string {
 	return args
 }
 
-// Paths returns the sources as absolute paths, which no compiler takes for options.
-func (p Placement) Paths() []string {
+// paths returns the sources as absolute paths, which no compiler takes for options.
+func (p Placement) paths() []string {
 	paths := make([]string, len(p.Sources))
 	for i, name := range p.Sources {
 		paths[i] = path.Join(p.Dir, name)
 	}
 	return paths
+}
+
+func quote(words []string) string {
+	for i, word := range words {
+		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	return strings.Join(words, " ")
 }

@@ -72,7 +72,7 @@ func npm() *Installer {
 			}
 			// npm removes what it is not asked for, so the operator's packages are named again.
 			install := Command{"npm", "install", "--prefix", DepsDir, "--no-audit", "--no-fund", "--no-update-notifier",
-				"--no-package-lock", "--fetch-retries=1", "--fetch-retry-mintimeout=200", "--"}
+				"--no-package-lock", "--fetch-retries=1", "--fetch-retry-mintimeout=100", "--fetch-retry-maxtimeout=100", "--"}
 			return Plan{
 				Files: map[string]string{"package.json": r.File},
 				Steps: []Command{shell(npmPrepare), slices.Concat(install, r.Base, r.Packages)},

@@ -42,6 +42,21 @@ func ParsePackages(lists ...string) ([]string, error) {
 	return packages, nil
 }
 
+// AddPackages joins two sets. A package that both name gets the version that the second asks for.
+func AddPackages(old, added []string) []string {
+	name := func(p string) string {
+		if end := strings.IndexAny(p[min(1, len(p)):], operators+"[@;: "); end >= 0 {
+			p = p[:end+1]
+		}
+		return strings.ToLower(p)
+	}
+	names := map[string]bool{}
+	for _, p := range added {
+		names[name(p)] = true
+	}
+	return append(slices.DeleteFunc(slices.Clone(old), func(p string) bool { return names[name(p)] }), added...)
+}
+
 // splitLine keeps together what a separator does not really part: "a>=2,<3", "a >= 2", "a[b, c]", "a @ URL".
 func splitLine(line string) []string {
 	line, marker, hasMarker := strings.Cut(uncommented(line), ";")

@@ -157,3 +157,24 @@ func (l *Language) IsSource(name string) bool {
 }
 
 func fold(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+// ForShell describes the image that shell lines run in, which is Python's unless one is named. It is warmed up
+// and gets its packages like the language whose image it is, or else like Python's.
+func (t *Table) ForShell(image string) *Language {
+	like := t.byName["python"]
+	if i := slices.IndexFunc(t.all, func(l *Language) bool { return l.Image == image }); i >= 0 {
+		like = t.all[i]
+	}
+	shell := &Language{Name: "exec", Definition: like.Definition}
+	shell.Compile, shell.Run = nil, Command{"/bin/sh", "-c"}
+	override(&shell.Image, image)
+	return shell
+}
+
+// Uses reports whether an image is some language's.
+func (t *Table) Uses(image string) bool {
+	return slices.ContainsFunc(t.all, func(l *Language) bool { return l.Image == image })
+}
+
+// All returns every language.
+func (t *Table) All() []*Language { return slices.Clone(t.all) }

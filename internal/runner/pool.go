@@ -1,0 +1,235 @@
+package runner
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandboxd/sandboxd/internal/container"
+)
+
+const (
+	// idleCost is generous for what an idle sandbox holds that the kernel cannot reclaim.
+	idleCost = 3 << 20
+	// maxWaiting bounds the one-offs that wait, of all kinds together: each may hold an interpreter.
+	maxWaiting = 32
+	// maxDying bounds the sandboxes that are destroyed after their reply.
+	maxDying = 16
+	// quietWait is how long a refill waits for running jobs to end, so as not to take their CPU.
+	quietWait = 20 * time.Millisecond
+)
+
+// pool holds the idle sandboxes: identities' resident ones, and one-offs that were started ahead.
+type pool struct {
+	runner *Runner
+	dying  chan struct{}
+
+	mu    sync.Mutex
+	kinds map[spec]*kind
+	// Each list has the longest idle box at its front.
+	residents, waiting list.List
+}
+
+// kind is the idle sandboxes of one spec. It is kept only while it has some, or some are on their way.
+type kind struct {
+	boxes []*box
+	// wanted grows with each job that finds none, and starting counts the refills under way.
+	wanted, starting int
+}
+
+func newPool(r *Runner) *pool {
+	return &pool{runner: r, kinds: map[spec]*kind{}, dying: make(chan struct{}, maxDying)}
+}
+
+// take returns a sandbox that no other caller's code has run in.
+func (p *pool) take(s spec, root *root) (*box, error) {
+	r := p.runner
+	b := p.pop(s)
+	for ; b != nil && !b.Alive(); b = p.pop(s) {
+		p.discard(b)
+	}
+	if s.workspace == nil && r.Serving {
+		p.refill(s, root, b == nil)
+	}
+	if b != nil {
+		r.stats.count(&r.stats.PoolHits)
+		return b, nil
+	}
+	r.stats.count(&r.stats.PoolMisses)
+	b, err := r.startBox(s, root)
+	if err == nil && s.workspace != nil {
+		b.detach = s.workspace.Attach(func() { p.evict(b, true) })
+	}
+	return b, err
+}
+
+func (p *pool) pop(s spec) *box {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k := p.kinds[s]
+	if k == nil || len(k.boxes) == 0 {
+		return nil
+	}
+	b := k.boxes[0]
+	p.remove(b)
+	if s.workspace != nil { // a one-off's kind is about to be refilled
+		p.forget(s)
+	}
+	return b
+}
+
+// release ends a job's use of a sandbox.
+func (p *pool) release(b *box) {
+	if b.workspace != nil && b.reusable() && (!b.hasCode || b.code.Clear() == nil) {
+		p.put(b)
+	} else {
+		p.discard(b)
+	}
+}
+
+// discard destroys a sandbox after the reply, unless too many are waiting for that.
+func (p *pool) discard(b *box) {
+	select {
+	case p.dying <- struct{}{}:
+		p.runner.background.Go(func() {
+			p.awaitQuiet()
+			b.destroy()
+			<-p.dying
+		})
+	default:
+		b.destroy()
+	}
+}
+
+// awaitQuiet lets running jobs finish and send their replies, if they do so soon.
+func (p *pool) awaitQuiet() {
+	const step = time.Millisecond
+	for waited, quiet := time.Duration(0), false; p.runner.Serving && waited < quietWait; waited += step {
+		time.Sleep(step)
+		wasQuiet := quiet
+		if quiet = p.runner.slots.active() == 0; quiet && wasQuiet {
+			return
+		}
+	}
+}
+
+// refill starts one-offs until as many wait as were lately needed.
+func (p *pool) refill(s spec, root *root, missed bool) {
+	r := p.runner
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	k := p.kind(s)
+	if missed || k.wanted == 0 {
+		k.wanted = min(k.wanted+1, r.Config.StartAhead)
+	}
+	for ; len(k.boxes)+k.starting < k.wanted && r.life.Err() == nil; k.starting++ {
+		root.hold()
+		r.background.Go(func() {
+			defer root.release()
+			p.awaitQuiet()
+			p.startAhead(s, root)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			k.starting--
+			p.forget(s)
+		})
+	}
+	p.forget(s)
+}
+
+// startAhead reports no failure: the next job's own start will.
+func (p *pool) startAhead(s spec, root *root) {
+	b, err := p.runner.startBox(s, root)
+	if err != nil {
+		return
+	}
+	if s.ahead != nil && b.startInterpreter() != nil {
+		b.destroy()
+		return
+	}
+	p.put(b)
+}
+
+func (p *pool) put(b *box) {
+	c := p.runner.Config
+	order, limit := p.order(b), maxWaiting
+	if b.workspace != nil { // idle sandboxes get a quarter of what all may have
+		limit = min(c.MaxResident, int(c.TotalMemory/4/idleCost), c.TotalPids/4/container.AgentThreads)
+	}
+	p.mu.Lock()
+	k := p.kind(b.spec)
+	k.boxes, b.idle = append(k.boxes, b), order.PushBack(b)
+	if b.expiry == nil {
+		b.expiry = time.AfterFunc(c.ResidentIdle, func() { p.evict(b, false) })
+	}
+	b.expiry.Reset(c.ResidentIdle)
+	var oldest *box
+	if order.Len() > limit {
+		oldest = order.Front().Value.(*box)
+		p.remove(oldest)
+		p.forget(oldest.spec)
+	}
+	p.mu.Unlock()
+	if oldest != nil {
+		p.discard(oldest)
+	}
+}
+
+// evict destroys an idle sandbox. With force it also waits for one that is already on its way out.
+func (p *pool) evict(b *box, force bool) {
+	p.mu.Lock()
+	idle := b.idle != nil
+	if idle {
+		p.remove(b)
+		p.forget(b.spec)
+	}
+	p.mu.Unlock()
+	if idle || force {
+		b.destroy()
+	}
+}
+
+func (p *pool) close() {
+	p.mu.Lock()
+	var all []*box
+	for _, k := range p.kinds {
+		all = append(all, k.boxes...)
+	}
+	p.mu.Unlock()
+	var group sync.WaitGroup
+	for _, b := range all {
+		group.Go(func() { p.evict(b, true) })
+	}
+	group.Wait()
+}
+
+// The rest is called with mu held.
+
+func (p *pool) order(b *box) *list.List {
+	if b.workspace != nil {
+		return &p.residents
+	}
+	return &p.waiting
+}
+
+func (p *pool) kind(s spec) *kind {
+	if p.kinds[s] == nil {
+		p.kinds[s] = &kind{}
+	}
+	return p.kinds[s]
+}
+
+func (p *pool) remove(b *box) {
+	k := p.kinds[b.spec]
+	k.boxes = slices.DeleteFunc(k.boxes, func(other *box) bool { return other == b })
+	p.order(b).Remove(b.idle)
+	b.idle = nil
+	b.expiry.Stop()
+}
+
+func (p *pool) forget(s spec) {
+	if k := p.kinds[s]; k != nil && len(k.boxes)+k.starting == 0 {
+		delete(p.kinds, s)
+	}
+}

@@ -1,0 +1,84 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/sandboxd/sandboxd/internal/imagefs"
+	"github.com/sandboxd/sandboxd/internal/language"
+)
+
+// retryWarmUp is how long a warm-up that failed is left alone.
+const retryWarmUp = time.Hour
+
+// warmUpLayers names a language's warm-up of an image, and the empty layer that stands for its failure.
+func warmUpLayers(root *root, lang *language.Language) (done, failed imagefs.LayerSpec) {
+	done = imagefs.LayerSpec{Image: root.image.Digest, Key: layerKey([]string{root.image.Digest}, lang.WarmUp, pairs(lang.Env)), Description: "warm-up"}
+	return done, imagefs.LayerSpec{Image: done.Image, Key: layerKey([]string{done.Key}), Description: "failed warm-up", TTL: retryWarmUp}
+}
+
+// addWarmUp adds the warm-up layer if it can be had. A server does not wait for it, and no job fails for want of it.
+func (r *Runner) addWarmUp(ctx context.Context, root *root, lang *language.Language, progress io.Writer) {
+	if len(lang.WarmUp) == 0 {
+		return
+	}
+	done, failed := warmUpLayers(root, lang)
+	if root.warm = r.addCached(root, done); root.warm {
+		return
+	}
+	if layer, ok := r.images.CachedLayer(failed); ok {
+		layer.Release()
+		return
+	}
+	if !r.Serving {
+		r.warmUp(ctx, root, lang, progress)
+		return
+	}
+	if _, begun := r.warming.LoadOrStore(done.Key, true); begun {
+		return
+	}
+	own := *root
+	own.hold()
+	r.background.Go(func() {
+		defer r.warming.Delete(done.Key)
+		defer own.release()
+		select {
+		case r.warmTurn <- struct{}{}:
+			r.warmUp(r.life, &own, lang, nil)
+			<-r.warmTurn
+		case <-r.life.Done():
+		}
+	})
+}
+
+// warmUp makes the layer now, unless it is there, and adds it to root.
+func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language, progress io.Writer) {
+	if len(lang.WarmUp) == 0 {
+		return
+	}
+	done, failed := warmUpLayers(root, lang)
+	if root.warm = r.addCached(root, done); root.warm {
+		return
+	}
+	start := time.Now()
+	say(progress, fmt.Sprintf("Warming up %s, once for this image...\n", lang.Name))
+	plan := language.Plan{Env: pairs(lang.Env), Steps: []language.Command{lang.WarmUp}}
+	log, _, err := r.buildLayer(ctx, root, build{layer: done, role: forLayer, plan: plan}, nil)
+	if root.warm = err == nil; root.warm {
+		say(progress, fmt.Sprintf("Warmed up in %v\n", time.Since(start).Round(100*time.Millisecond)))
+		return
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	r.Log.Warn("the warm-up failed, so this image's jobs will be slower", "language", lang.Name, "image", root.image.Digest,
+		"error", err, "output", strings.TrimSpace(log[max(len(log)-500, 0):]))
+	// If even this fails, the next job just tries again.
+	if layer, _, err := r.images.Layer(ctx, failed, func(_ context.Context, dst string) error { return os.Mkdir(dst, 0o755) }); err == nil {
+		layer.Release()
+	}
+}
