@@ -88,7 +88,7 @@ func (s *Store) get(ctx context.Context, r reference, pull Pull) (*tree, error) 
 }
 
 func notCached(pull Pull) error {
-	fix := `add it with "sandboxd image pull" or "sandboxd image load"`
+	fix := `add it with "sandboxd image pull --pull-policy always" or "sandboxd image load"`
 	if pull.Anonymous {
 		fix = "a caller can use the operator's images only if allowed_images lists them"
 	}
