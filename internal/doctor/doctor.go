@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandboxd/sandboxd/internal/cgroups"
 	"github.com/sandboxd/sandboxd/internal/config"
@@ -111,7 +114,7 @@ func (d *doctor) sandboxes(ctx context.Context, ids userns.IDs, tree *cgroups.Tr
 	}()
 	if err := r.Probe(ctx, false); err != nil {
 		d.add(failed, checkSandbox, err.Error())
-		d.fix("if the message names no cause, look for a denial by AppArmor, SELinux or seccomp in `sudo dmesg`")
+		d.fixStart(err, "if the message names no cause, look for a denial by AppArmor, SELinux or seccomp in `sudo dmesg`")
 		d.skip("a sandbox", checkNetwork)
 		return
 	}
@@ -134,5 +137,14 @@ func (d *doctor) network(ctx context.Context, r *runner.Runner) {
 	default:
 		d.add(failed, checkNetwork, err.Error())
 	}
-	d.fix("sudo modprobe -a veth nf_tables nft_nat nft_chain_nat nf_conntrack, and list them in /etc/modules-load.d/sandboxd.conf")
+	d.fixStart(err, "sudo modprobe -a veth nf_tables nft_nat nft_chain_nat nf_conntrack, and list them in /etc/modules-load.d/sandboxd.conf")
+}
+
+// fixStart knows that the kernel reports a limit on namespaces as a full disk. The error may have crossed a pipe as text.
+func (d *doctor) fixStart(err error, otherwise string) {
+	if !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
+		d.fix(otherwise)
+		return
+	}
+	d.fix("a limit on namespaces is too low: `sysctl user` lists them, and `sudo sysctl -w user.max_net_namespaces=65536` raises one")
 }
