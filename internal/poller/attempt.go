@@ -127,7 +127,7 @@ func (a *attempt) runJob(ctx context.Context, job *runner.Job, upload bool) prot
 	case succeeded && uploadErr == nil:
 		return protocol.Report{Status: protocol.Success, ExitCode: new(0)}
 	case err == nil && !succeeded:
-		return failure(result)
+		return failure(result, job.Stderr)
 	case errors.Is(cause, errCanceled):
 		return protocol.Report{Status: protocol.Canceled}
 	case succeeded:

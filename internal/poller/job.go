@@ -3,6 +3,7 @@ package poller
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/sandboxd/sandboxd/internal/config"
@@ -53,14 +54,18 @@ func notRun(cause error) protocol.Report {
 	return failed(nil, "Code did not run: "+cause.Error())
 }
 
-// failure words a result that is no success.
-func failure(result *runner.Result) protocol.Report {
+// failure words a result that is no success. Platforms match the text for an exit code, so what else the
+// runner has to say of one goes to the log.
+func failure(result *runner.Result, log io.Writer) protocol.Report {
 	code := &result.ExitCode
 	switch result.Reason {
 	case runner.Exited, runner.Signaled, runner.CompileFailed:
+		if result.Message != "" {
+			fmt.Fprintln(log, "sandboxd:", result.Message)
+		}
 		return failed(code, fmt.Sprintf("Code failed with exit code %d", result.ExitCode))
 	case runner.InstallFailed:
-		return failed(nil, "Dependencies failed to install, so the code did not run: "+result.Message)
+		return failed(nil, result.Message)
 	case runner.TimedOut:
 		return failed(code, "Code timed out: "+result.Message)
 	default:

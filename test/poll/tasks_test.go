@@ -97,7 +97,7 @@ func TestDependencies(t *testing.T) {
 		}
 	}
 	state := h.Final(h.Submit(task("python", "print('code ran')", "CODE_DEPS=absent")))
-	if log := h.Log(state.ID); state.Status != protocol.Failed || !strings.Contains(state.Error, "install") || state.ExitCode != nil ||
+	if log := h.Log(state.ID); state.Status != protocol.Failed || !strings.HasPrefix(state.Error, "Installing the dependencies failed") || state.ExitCode != nil ||
 		!strings.Contains(log, "absent") || strings.Contains(log, "code ran") {
 		t.Errorf("a failed install: %+v\nlog: %s", state, log)
 	}
