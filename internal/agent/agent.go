@@ -37,6 +37,8 @@ func serve() {
 	var a agent
 	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	must(err)
+	// A sealed binary cannot be read, which makes us undumpable and our files in /proc root's. No command runs yet.
+	must(unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0))
 	a.oomScore, err = unix.Open("/proc/self/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	must(err)
 	// Commands share our uid. This keeps them out of our memory and our descriptors.

@@ -171,10 +171,5 @@ func (t *Table) ForShell(image string) *Language {
 	return shell
 }
 
-// Uses reports whether an image is some language's.
-func (t *Table) Uses(image string) bool {
-	return slices.ContainsFunc(t.all, func(l *Language) bool { return l.Image == image })
-}
-
 // All returns every language.
 func (t *Table) All() []*Language { return slices.Clone(t.all) }

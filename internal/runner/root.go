@@ -116,7 +116,7 @@ func (t *task) pullImage(ctx context.Context) (*root, error) {
 	if ref == "" {
 		return r.getImage(ctx, t.lang.Image, pull)
 	}
-	if !t.Trusted && ref != r.exec.Image && !r.languages.Uses(ref) {
+	if !t.Trusted && len(r.languagesOf(ref)) == 0 {
 		listed := imagefs.Match(r.Config.AllowedImages, ref)
 		if !listed && len(r.Config.AllowedImages) > 0 {
 			return nil, invalid("image %.200q is not in allowed_images", ref)
@@ -160,14 +160,21 @@ func (r *Runner) Pull(ctx context.Context, refOrLanguage string, progress io.Wri
 		return err
 	}
 	defer image.release()
-	for _, lang := range append(r.languages.All(), r.exec) {
-		if imagefs.Match([]string{lang.Image}, ref) {
-			if err := r.makeLayers(ctx, *image, lang, progress); err != nil {
-				return err
-			}
+	for _, lang := range r.languagesOf(ref) {
+		if err := r.makeLayers(ctx, *image, lang, progress); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// languagesOf lists the languages that run in an image, however its name is spelt.
+func (r *Runner) languagesOf(ref string) []*language.Language {
+	name, err := imagefs.Normalize(ref)
+	return slices.DeleteFunc(append(r.languages.All(), r.exec), func(lang *language.Language) bool {
+		own, _ := imagefs.Normalize(lang.Image)
+		return err != nil || own != name
+	})
 }
 
 func (r *Runner) makeLayers(ctx context.Context, image root, lang *language.Language, progress io.Writer) error {
