@@ -20,7 +20,7 @@ export SANDBOXTEST_IMAGES := $(IMAGES)
 export SANDBOXTEST_KEEP := $(KEEP)
 
 .PHONY: build toolchain bin/sandboxd bin/sandboxhub run install dist clean
-.PHONY: test test-vm test-vm-short test-deb test-install test-umoci check-vagrant lint bench
+.PHONY: test soak test-cpython test-vm test-vm-short test-deb test-install test-umoci check-vagrant lint bench
 .DELETE_ON_ERROR:
 
 build: bin/third-party-licenses
@@ -72,6 +72,13 @@ test-umoci: toolchain
 	@scripts/setup umoci
 	SANDBOXTEST_TAGS=umoci scripts/test ./internal/imagefs -run Umoci -v
 
+test-cpython: bin/sandboxd
+	@scripts/setup standin && scripts/standin build cpython
+	SANDBOXTEST_TAGS=cpython scripts/test ./test/cpython -timeout 2h -parallel 4 -v $(RUN_FLAG) $(ARGS)
+
+soak: bin/sandboxd
+	scripts/test ./test/faults -timeout 4h -run Soak -v -jobs 100000 -identities 1000 -idle 15s $(ARGS)
+
 check-vagrant:
 	@scripts/setup vagrant
 	VAGRANT_CHECKPOINT_DISABLE=1 vagrant validate --ignore-provider
@@ -83,4 +90,4 @@ lint: toolchain
 
 bench: bin/sandboxd bin/sandboxhub
 	@scripts/setup bench
-	SANDBOXTEST_TAGS=bench scripts/test ./bench -timeout 2h -v $(RUN_FLAG) $(ARGS)
+	SANDBOXTEST_TAGS=bench scripts/test ./bench -timeout 2h -v $(RUN_FLAG) $(if $(QUICK),-short) $(ARGS)
