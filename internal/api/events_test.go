@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -34,6 +36,27 @@ func TestTextEventsAddUpHoweverTheOutputIsCut(t *testing.T) {
 		}
 		if want := string([]rune(output)); got.String() != want {
 			t.Fatalf("got %q, want %q", got.String(), want)
+		}
+	})
+}
+
+// slowClient takes every event in the end, so it never counts as stalled.
+type slowClient struct{ *httptest.ResponseRecorder }
+
+func (slowClient) Flush() { time.Sleep(10 * time.Millisecond) }
+
+func TestASlowReadersDelaysAddUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var hungUp atomic.Bool
+		stream := &eventStream{
+			response: echo.NewResponse(slowClient{httptest.NewRecorder()}, nil),
+			patience: 55 * time.Millisecond, hangUp: func() { hungUp.Store(true) },
+		}
+		for sent := 1; sent <= 6; sent++ {
+			time.Sleep(time.Hour) // the program's own silence is not the reader's fault
+			if stream.send("stdout", sent); hungUp.Load() != (sent == 6) {
+				t.Fatalf("after %d events, hung up: %t", sent, hungUp.Load())
+			}
 		}
 	})
 }

@@ -118,10 +118,11 @@ func TestTwoServersShareADataDirectory(t *testing.T) {
 }
 
 func TestDraining(t *testing.T) {
-	c := serve(t, "shutdown_timeout: 10m")
+	env := fresh(t, "shutdown_timeout: 10m")
+	c := serveEnv(t, env)
 	wait := c.hold(untilReleased + "; echo finished")
 	conn, rest := c.sendPart(c.uploadRequest("release", strings.Repeat("x", 1000)), 500)
-	sandboxtest.WaitFor(t, "the upload to begin", func() bool { return staged(sandboxtest.New(t, "")) > 0 })
+	sandboxtest.WaitFor(t, "the upload to begin", func() bool { return staged(env) == 1 })
 	must(t, c.Cmd.Process.Signal(syscall.SIGTERM))
 	sandboxtest.WaitFor(t, "the listener to close", func() bool { return c.background(c.build("GET", "/health", nil))().Status == 0 })
 	_, err := io.WriteString(conn, rest)
