@@ -42,14 +42,11 @@ func sayf(format string, args ...any) {
 
 func rootCommand() *cli.Command {
 	root := &cli.Command{
-		Name:    "sandboxd",
-		Usage:   "run untrusted code in rootless sandboxes",
-		Version: version.Version,
-		Flags:   append(settingFlags(config.General), configFlag()),
-		Commands: []*cli.Command{
-			runCommand(), serveCommand(), pollCommand(), mcpCommand(),
-			imageCommand(), doctorCommand(), resetCommand(), versionCommand(),
-		},
+		Name:                            "sandboxd",
+		Usage:                           "run untrusted code in rootless sandboxes",
+		Version:                         version.Version,
+		Flags:                           append(settingFlags(config.General), configFlag()),
+		Commands:                        commands(),
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(cmd *cli.Command) { cmd.Hidden, cmd.Usage = false, "print a shell's completion script" },
 		ExitErrHandler:                  func(context.Context, *cli.Command, error) {}, // main exits
@@ -65,6 +62,17 @@ func rootCommand() *cli.Command {
 		return nil
 	})
 	return root
+}
+
+func commands() []*cli.Command {
+	// Setting up the others' flags would add a millisecond to every run.
+	if len(os.Args) > 1 && os.Args[1] == "run" {
+		return []*cli.Command{runCommand()}
+	}
+	return []*cli.Command{
+		runCommand(), serveCommand(), pollCommand(), mcpCommand(),
+		imageCommand(), doctorCommand(), resetCommand(), versionCommand(),
+	}
 }
 
 // helpOrUnknown is the action of a command that only holds others.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -24,7 +25,8 @@ func mcpCommand() *cli.Command {
 
 func serveMCP(ctx context.Context, cmd *cli.Command, a *app) (err error) {
 	// In the run directory, a workspace is this process's alone and goes with it, even after kill -9.
-	parent, name := a.data.Run, "mcp"
+	// Its name is new too, or it would be told of an earlier process's lost REPLs.
+	parent, name := a.data.Run, rand.Text()
 	if cmd.IsSet("identity") {
 		parent, name = a.data.Path, cmd.String("identity")
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/urfave/cli/v3"
 
@@ -116,6 +117,8 @@ func explain(result *runner.Result, job *runner.Job, kept *artifacts, stderr *ou
 	var notes []string
 	if result.Message != "" {
 		notes = append(notes, result.Message+limitFlag(result.Reason))
+	} else if result.Reason == runner.Signaled { // a shell would say so too
+		notes = append(notes, "the program was ended by a signal: "+syscall.Signal(result.ExitCode-128).String())
 	}
 	if kept.discarded > 0 {
 		notes = append(notes, fmt.Sprintf("discarded %d file(s) in $ARTIFACT_DIR: keep them with --artifacts DIR", kept.discarded))
@@ -135,7 +138,7 @@ func limitFlag(reason runner.Reason) string {
 	if flag == "" {
 		return ""
 	}
-	return " (see --" + flag + ")"
+	return "; --" + flag + " raises it"
 }
 
 func exitFor(result *runner.Result) error {

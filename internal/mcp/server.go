@@ -6,8 +6,11 @@ package mcp
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
+	"reflect"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandboxd/sandboxd/internal/config"
@@ -75,10 +78,10 @@ func (s *Server) ServeStdio(ctx context.Context, workspaces *workspace.Store, id
 		return ws, ws.Release, nil
 	}}
 	err := s.sdk.Run(context.WithValue(ctx, callerKey{}, c), &sdk.StdioTransport{MaxLineLength: int(s.maxMessageBytes())})
-	if errors.Is(err, context.Canceled) {
+	if err == nil || errors.Is(err, context.Canceled) {
 		return nil
 	}
-	return err
+	return fmt.Errorf("talk to the MCP client on stdin and stdout: %w", err)
 }
 
 // call is one use of a tool.
@@ -89,6 +92,13 @@ type call struct {
 
 // addTool registers a tool whose arguments, and so its schema, are In. An error is shown to the model.
 func addTool[In any](s *Server, tool *sdk.Tool, do func(context.Context, call, In) (*sdk.CallToolResult, error)) {
+	// The SDK would give a list the type ["null", "array"], which some models' APIs refuse.
+	plainList := &jsonschema.Schema{Type: "array", Items: &jsonschema.Schema{Type: "string"}}
+	schema, err := jsonschema.For[In](&jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{reflect.TypeFor[[]string](): plainList}})
+	if err != nil {
+		panic(err) // as sdk.AddTool does: In is wrong
+	}
+	tool.InputSchema = schema
 	sdk.AddTool(s.sdk, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		c := ctx.Value(callerKey{}).(caller)
 		ctx, cancel := context.WithCancel(ctx)

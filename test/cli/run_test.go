@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
 
@@ -69,6 +71,7 @@ func TestRunArgumentsAndVariables(t *testing.T) {
 func TestRunNamesTheLimitThatEndedTheProgram(t *testing.T) {
 	env := sandboxtest.New(t, "")
 	wantMessage(t, env.Run("", "run", "--timeout", "0.3", script(t, "sleep 1000")), 124, "sandboxd: ", "--timeout")
+	wantMessage(t, env.Run("", "run", script(t, "kill -SEGV $$")), 139, "segmentation fault")
 	hog := sandboxtest.WriteFile(t, "hog.py", "import sys; sys.stderr.write('half a line'); b'x' * (1 << 30)")
 	wantMessage(t, env.Run("", "run", "-memory", "64m", hog), 137, "half a line\nsandboxd: ", "--memory")
 	if got := env.Run("", "run", "--pids-limit=8", script(t, "for i in $(seq 100); do sleep 1000 & done")); got.Code == 0 || !strings.Contains(got.Stderr, "--pids-limit") {
@@ -109,8 +112,13 @@ func TestRunsOwnFailuresAre125(t *testing.T) {
 
 func TestRunShowsWhyAnInstallOrCompileFailed(t *testing.T) {
 	env := sandboxtest.New(t, "install_network: none")
-	got := env.Run("", "run", "--deps", "no-such-package", sandboxtest.WriteFile(t, "a.py", "print('ran')"))
-	wantMessage(t, got, 125, "No matching distribution")
+	// As `pip freeze > requirements.txt` saves it in PowerShell.
+	list, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("no-such-package\r\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := env.Run("", "run", "--deps-file", sandboxtest.WriteFile(t, "requirements.txt", list), sandboxtest.WriteFile(t, "a.py", "print('ran')"))
+	wantMessage(t, got, 125, "No matching distribution found for no-such-package")
 	if got.Stdout != "" || strings.Count(got.Stderr, "No matching distribution") != 1 {
 		t.Errorf("want no output and the log once: %v", got)
 	}

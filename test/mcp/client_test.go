@@ -21,7 +21,12 @@ type client struct {
 
 func connect(t *testing.T, transport sdk.Transport) client {
 	t.Helper()
-	session, err := sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, nil).Connect(t.Context(), transport, nil)
+	return connectWith(t, transport, nil)
+}
+
+func connectWith(t *testing.T, transport sdk.Transport, options *sdk.ClientOptions) client {
+	t.Helper()
+	session, err := sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, options).Connect(t.Context(), transport, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,7 +52,11 @@ func (identity asIdentity) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func overHTTP(t *testing.T, srv *sandboxtest.Server, identity string) client {
 	t.Helper()
-	return connect(t, &sdk.StreamableClientTransport{Endpoint: srv.URL + "/mcp", HTTPClient: &http.Client{Transport: asIdentity(identity)}})
+	return connect(t, httpTransport(srv, identity))
+}
+
+func httpTransport(srv *sandboxtest.Server, identity string) sdk.Transport {
+	return &sdk.StreamableClientTransport{Endpoint: srv.URL + "/mcp", HTTPClient: &http.Client{Transport: asIdentity(identity)}}
 }
 
 func (c client) call(tool string, a args) *sdk.CallToolResult {

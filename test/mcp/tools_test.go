@@ -3,6 +3,7 @@ package mcp_test
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/json"
 	"image"
 	"image/png"
 	"strings"
@@ -44,6 +45,17 @@ func TestModelChoosesNeitherNetworkNorImage(t *testing.T) {
 		c.fails("run_command", args{"command": "true", name: value}, name)
 	}
 	c.gives("run_code", args{"code": "import socket; print(socket.if_nameindex())"}, "[(1, 'lo')]\n")
+}
+
+func TestSchemasHaveOneTypeForEachArgument(t *testing.T) {
+	tools, err := overStdio(t, sandboxtest.New(t, "")).ListTools(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, err := json.Marshal(tools)
+	if err != nil || bytes.Contains(text, []byte(`"type":[`)) || !bytes.Contains(text, []byte(`"deps":{"description":"Packages`)) {
+		t.Errorf("tools = %s, %v", text, err)
+	}
 }
 
 func TestFiles(t *testing.T) {

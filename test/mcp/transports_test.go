@@ -20,7 +20,7 @@ import (
 func checkApart(t *testing.T, one, other client) {
 	t.Helper()
 	one.gives("run_code", args{"repl": "main", "code": "secret = 1; _ = open('mine', 'w').write('1')"}, "[no output]")
-	other.fails("run_code", args{"repl": "main", "code": "secret"}, "NameError")
+	other.gives("run_code", args{"repl": "main", "code": "'secret' in globals()"}, "False\n")
 	other.fails("read_file", args{"path": "mine"}, "mine")
 	one.gives("run_code", args{"repl": "main", "code": "secret"}, "1\n")
 	one.gives("read_file", args{"path": "mine"}, "1")
@@ -139,5 +139,19 @@ func TestStdioServerEndsDuringACall(t *testing.T) {
 				t.Errorf("the server ended with %v", err)
 			}
 		})
+	}
+}
+
+func TestLongCallSendsProgress(t *testing.T) {
+	srv, identity := sandboxtest.New(t, "").Serve(), sandboxtest.Identity(t)
+	writer := overHTTP(t, srv, identity)
+	// The command ends only once the client has heard of it.
+	options := &sdk.ClientOptions{ProgressNotificationHandler: func(context.Context, *sdk.ProgressNotificationClientRequest) {
+		writer.call("write_file", args{"path": "heard", "content": ""})
+	}}
+	params := &sdk.CallToolParams{Name: "run_command", Arguments: args{"command": "until [ -e heard ]; do sleep 0.1; done"}}
+	params.SetProgressToken("token")
+	if result, err := connectWith(t, httpTransport(srv, identity), options).CallTool(t.Context(), params); err != nil || result.IsError {
+		t.Errorf("result = %+v, %v", result, err)
 	}
 }
