@@ -1,10 +1,12 @@
 package poll_test
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -198,5 +200,16 @@ func TestExample(t *testing.T) {
 	squares, err := os.ReadFile(filepath.Join(cmd.Dir, "artifacts/tables/squares.csv"))
 	if out.Code != 0 || !strings.Contains(out.Stdout, "wrote 3 rows with the key ***\n") || string(squares) != "1,1\n2,4\n3,9\n" {
 		t.Errorf("%v\nthe file: %q, %v", out, squares, err)
+	}
+}
+
+// Every linked package's init runs at each sandbox's start.
+func TestOnlyTheHubLinksNATS(t *testing.T) {
+	for binary, want := range map[string]bool{sandboxtest.Binary(t): false, sandboxtest.HubBinary(t): true} {
+		info, err := buildinfo.ReadFile(binary)
+		hubtest.Must(t, err)
+		if got := slices.ContainsFunc(info.Deps, func(m *debug.Module) bool { return strings.Contains(m.Path, "nats-io") }); got != want {
+			t.Errorf("%s links NATS: %v", binary, got)
+		}
 	}
 }

@@ -136,7 +136,7 @@ func TestArtifacts(t *testing.T) {
 }
 
 func TestEachKindOfFailure(t *testing.T) {
-	h := startBoth(t, "memory: 128m\ndisk_limit: 16MiB\n", "--max-artifact-bytes", "1MiB")
+	h := startBoth(t, "memory: 128m\ndisk_limit: 16MiB\npids_limit: 64\n", "--max-artifact-bytes", "1MiB")
 	slow := task("bash", "echo before; sleep 1000")
 	slow.Timeout = 3
 	for name, c := range map[string]struct {
@@ -155,6 +155,7 @@ func TestEachKindOfFailure(t *testing.T) {
 		"bad switch":           {task("bash", "true", "CODE_UPLOAD_ARTIFACTS=maybe"), "CODE_UPLOAD_ARTIFACTS", ""},
 		"timeout":              {slow, "timed out", "before\n"},
 		"memory":               {task("python", "x = b'x' * (1 << 30)"), "memory", ""},
+		"processes":            {task("python", "import subprocess\nfor _ in range(100): subprocess.Popen(['sleep', '1000'])"), "64 processes", ""},
 		"disk":                 {task("bash", "for i in 1 2 3 4 5 6 7 8; do head -c 8000000 /dev/zero >$i; done; sleep 1000"), "disk", ""},
 		"artifact limit":       {task("bash", `echo made; head -c 2000000 /dev/zero >"$ARTIFACT_DIR/a"`), "artifact limit of 1048576 bytes", "made\n"},
 		"many small artifacts": {task("bash", `cd "$ARTIFACT_DIR"; for i in $(seq 1100); do echo >$i; done`), "artifact limit", ""},
