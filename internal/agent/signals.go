@@ -4,6 +4,7 @@ package agent
 #include <errno.h>
 #include <signal.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static int wake_fd;
@@ -20,6 +21,10 @@ static void catch_all(int fd) {
 	wake_fd = fd;
 	sigfillset(&action.sa_mask);
 	for (int number = 1; number < NSIG; number++) sigaction(number, &action, 0);
+	// glibc will not touch its own two, which may have reached us ignored.
+	long raw[8];
+	syscall(SYS_rt_sigaction, SIGUSR1, 0, raw, NSIG / 8);
+	for (int number = 32; number <= 33; number++) syscall(SYS_rt_sigaction, number, raw, 0, NSIG / 8);
 	sigemptyset(&none);
 	pthread_sigmask(SIG_SETMASK, &none, 0);
 }

@@ -33,7 +33,7 @@ go build std
 const goCompile = goPrelude + `if [ -f ` + DepsDir + `/go.sum ]; then cp ` + DepsDir + `/go.mod ` + DepsDir + `/go.sum .
 elif [ ! -f go.mod ]; then cp ` + DepsDir + `/go.mod . 2>/dev/null || go mod init ` + goModule + ` 2>/dev/null; fi
 date +%s 2>/dev/null >"$GOCACHE/trim.txt" || true
-exec go build -buildvcs=false -gcflags=-dwarf=false -ldflags='-s -w' -o main .`
+exec go build -buildvcs=false -ldflags='-s -w' -o main .`
 
 func builtIn() []*Language {
 	node := Command{"node", "--require", SupportDir + "/node/driver.js"}
@@ -53,7 +53,7 @@ func builtIn() []*Language {
 		}},
 		{Name: "go", Definition: Definition{
 			Aliases: []string{"golang"}, Image: "golang:1.24-alpine", File: "main.go", Installer: "go",
-			Env:     map[string]string{"GOCACHE": CacheDir + "/go-build", "GOMODCACHE": DepsDir + "/mod"},
+			Env:     map[string]string{"GOCACHE": CacheDir + "/go-build", "GOMODCACHE": DepsDir + "/mod", "GOFLAGS": "-gcflags=all=-dwarf=false"},
 			Compile: shell(goCompile), Run: Command{"{dir}/main"}, WarmUp: shell(goWarmUp),
 		}},
 		{Name: "ruby", Definition: Definition{

@@ -20,10 +20,7 @@ func (r *Runner) baseEnv(s spec, root *root, who account, files []container.File
 		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "HOME=" + who.Home, "HOSTNAME=" + container.Hostname,
 		"LANG=C.UTF-8", "PYTHONUNBUFFERED=1", "PIP_BREAK_SYSTEM_PACKAGES=1", "PIP_DISABLE_PIP_VERSION_CHECK=1",
 	}
-	for _, name := range []string{"GOMAXPROCS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"} {
-		env = append(env, name+"="+strconv.Itoa(r.cores()))
-	}
-	env = merge(env, root.env())
+	env = merge(env, threadVars(r.cores()), root.env())
 
 	switch {
 	case s.workspace != nil:
@@ -53,6 +50,14 @@ func (r *Runner) baseEnv(s spec, root *root, who account, files []container.File
 		}
 	}
 	return merge(env, language.MirrorEnv(r.policy.MirrorURL))
+}
+
+// threadVars tell runtimes how many threads can be busy.
+func threadVars(cores int) (env []string) {
+	for _, name := range []string{"GOMAXPROCS", "OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "RAYON_NUM_THREADS", "TOKIO_WORKER_THREADS"} {
+		env = append(env, name+"="+strconv.Itoa(cores))
+	}
+	return env
 }
 
 // environment is that of the job's commands: the sandbox's, then the language's, then the job's own.

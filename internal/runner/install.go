@@ -64,7 +64,7 @@ func (t *task) install(ctx context.Context, root *root, req layerRequest) error 
 	for _, kind := range in.Mirrors {
 		mirrors = append(mirrors, withoutCredentials(r.Config.Mirrors[kind]))
 	}
-	bd := build{role: forLayer, network: r.Config.InstallNetwork == bridge, layer: imagefs.LayerSpec{
+	bd := build{role: forLayer, network: r.Config.InstallNetwork == bridge, limits: r.limits(), layer: imagefs.LayerSpec{
 		Key:   layerKey([]string{root.image.Digest, in.Name, req.over, req.File}, req.Packages, req.Imports, req.variables, mirrors, env),
 		Image: root.image.Digest, TTL: req.ttl,
 	}}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandboxd/sandboxd/internal/cgroups"
 	"github.com/sandboxd/sandboxd/internal/container"
 	"github.com/sandboxd/sandboxd/internal/imagefs"
 	"github.com/sandboxd/sandboxd/internal/language"
@@ -38,6 +39,7 @@ type build struct {
 	role    role
 	network bool
 	plan    language.Plan
+	limits  cgroups.Limits
 }
 
 // buildError is a build's own failure, as opposed to ours.
@@ -102,7 +104,7 @@ func (r *Runner) runBuild(ctx context.Context, below *root, bd build, log io.Wri
 	deadline := time.Now().Add(limit)
 	for _, step := range bd.plan.Steps {
 		c := container.Command{Dir: workspace.MountPoint, Args: step, Env: env}
-		o, err := b.run(ctx, c, stage{limits: r.limits(), timeout: time.Until(deadline), stdout: log, stderr: log})
+		o, err := b.run(ctx, c, stage{limits: bd.limits, timeout: time.Until(deadline), stdout: log, stderr: log})
 		switch {
 		case err != nil:
 			return err

@@ -72,7 +72,7 @@ func (t *task) runInREPL(ctx context.Context) error {
 		return err
 	}
 	lost := ""
-	defer func() { rs.release(live, lost, ctx.Err() == nil) }()
+	defer func() { rs.release(live, lost) }()
 	if err != nil || t.result.Reason == InstallFailed {
 		return err
 	}

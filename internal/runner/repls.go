@@ -15,7 +15,7 @@ import (
 
 const (
 	// An idle REPL's processes are stopped, but a timer can wake one. It is checked this often,
-	// and ended once it has used this much CPU time since it was last looked at.
+	// and ended once it has used this much CPU time since its last call.
 	idleCheck = 2 * time.Second
 	idleCPU   = 200 * time.Millisecond
 )
@@ -121,21 +121,18 @@ func (rs *repls) update(live *repl, setup replSetup) error {
 	return rs.record(live, restarted)
 }
 
-// release ends a call. Lost says why the interpreter is gone, if it is, and told whether the caller will hear so.
-func (rs *repls) release(live *repl, lost string, told bool) {
+// release ends a call. Lost says why the interpreter is gone, if it is.
+func (rs *repls) release(live *repl, lost string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	live.busy, live.lastUsed = false, time.Now()
-	switch {
-	case lost != "" && told:
-		rs.drop(live, "")
-	case lost != "" || live.deleted:
+	if lost != "" || live.deleted {
 		rs.drop(live, lost)
-	default:
-		live.box.waiting.Signal(unix.SIGSTOP, true)
-		live.cpu = live.box.CPU()
-		live.check.Reset(min(idleCheck, rs.runner.Config.REPLIdle))
+		return
 	}
+	live.box.waiting.Signal(unix.SIGSTOP, true)
+	live.cpu = live.box.CPU()
+	live.check.Reset(min(idleCheck, rs.runner.Config.REPLIdle))
 }
 
 func (rs *repls) checkIdle(live *repl) {

@@ -5,15 +5,21 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
+	"github.com/sandboxd/sandboxd/internal/cgroups"
 	"github.com/sandboxd/sandboxd/internal/imagefs"
 	"github.com/sandboxd/sandboxd/internal/language"
 )
 
-// retryWarmUp is how long a warm-up that failed is left alone.
-const retryWarmUp = time.Hour
+const (
+	// retryWarmUp is how long a warm-up that failed is left alone.
+	retryWarmUp = time.Hour
+	// maxWarmUpShare is how many jobs' limits one warm-up may have.
+	maxWarmUpShare = 4
+)
 
 // warmUpLayers names a language's warm-up of an image, and the empty layer that stands for its failure.
 func warmUpLayers(root *root, lang *language.Language) (done, failed imagefs.LayerSpec) {
@@ -66,8 +72,13 @@ func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language
 	}
 	start := time.Now()
 	say(progress, fmt.Sprintf("Warming up %s, once for this image...\n", lang.Name))
-	plan := language.Plan{Env: pairs(lang.Env), Steps: []language.Command{lang.WarmUp}}
-	log, _, err := r.buildLayer(ctx, root, build{layer: done, role: forLayer, plan: plan}, nil)
+	bd := build{layer: done, role: forLayer, limits: r.limits(), plan: language.Plan{Env: pairs(lang.Env), Steps: []language.Command{lang.WarmUp}}}
+	if !r.Serving { // somebody is waiting, and no job needs the cores: take those of several jobs
+		share := min(max(runtime.NumCPU()/r.cores(), 1), maxWarmUpShare)
+		bd.limits = cgroups.Limits{Memory: bd.limits.Memory * int64(share), CPUs: bd.limits.CPUs * float64(share), Pids: bd.limits.Pids * share}
+		bd.plan.Env = append(bd.plan.Env, threadVars(r.cores()*share)...)
+	}
+	log, _, err := r.buildLayer(ctx, root, bd, nil)
 	if root.warm = err == nil; root.warm {
 		say(progress, fmt.Sprintf("Warmed up in %v\n", time.Since(start).Round(100*time.Millisecond)))
 		return

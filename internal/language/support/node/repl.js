@@ -39,13 +39,27 @@ function rewriteImports(code) {
   return head + code.slice(end);
 }
 
+// Nor has the inspector's code a module for import() to start from, so it gets a function that has.
+function rewriteImportCalls(code) {
+  const token = /(["'])(?:\\.|(?!\1)[^\\\n])*\1|`(?:\\.|[^\\`])*`|\/\/[^\n]*|\/\*.*?\*\/|(?<![\w$.])import(?=\s*\()/gs;
+  return code.replace(token, (text) => (text === 'import' ? '$import' : text));
+}
+
+function provideLoaders() {
+  const Module = require('module');
+  const here = new Module(`${process.cwd()}/repl.js`);
+  here._compile('exports.load = (name, options) => import(name, options)', here.id);
+  Object.defineProperty(globalThis, '$import', { value: here.exports.load });
+  globalThis.require = Module.createRequire(here.id);
+}
+
 function report(error) {
   const text = util.inspect(error).replace(/\n\s+at .*(node:(inspector|vm|internal)|\/\.sandboxd\/|evalmachine|new Promise).*?(?= \{$|$)/gm, '');
   process.stderr.write(`Uncaught ${text}\n`);
 }
 
 async function execute(code, name) {
-  const params = { expression: `${rewriteImports(code)}\n//# sourceURL=${name}`, replMode: true, objectGroup: name };
+  const params = { expression: `${rewriteImportCalls(rewriteImports(code))}\n//# sourceURL=${name}`, replMode: true, objectGroup: name };
   // Only code that vm started can be broken off by a signal.
   const start = vm.runInNewContext('start()', { start: () => post('Runtime.evaluate', params) }, { breakOnSigint: true });
   const { result, exceptionDetails } = await start;
@@ -61,7 +75,7 @@ async function serve() {
   process.on('uncaughtException', report);
   process.on('unhandledRejection', report);
   process.argv.length = 1;
-  globalThis.require = require('module').createRequire(`${process.cwd()}/`);
+  provideLoaders();
   setInterval(() => {}, 2 ** 30); // a promise that never settles must not end the process
 
   for (let count = 1; ; count++) {

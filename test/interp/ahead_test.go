@@ -1,0 +1,135 @@
+// Package interp tests what a code interpreter and a judge rely on: interpreters started ahead, REPLs and cases.
+package interp
+
+import (
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/sandboxd/sandboxd/internal/sandboxtest"
+)
+
+type request = sandboxtest.Request
+
+var programs = map[string]map[string]string{
+	"python": {
+		"identity":     "import sys\nprint(__name__, __file__, __spec__, __package__, type(__loader__), sorted(globals()), sys.argv, sys.orig_argv, sys.flags)",
+		"paths":        "import sys, os\nprint(sys.path, sys.executable, os.getcwd(), os.listdir(), sorted(sys.path_importer_cache))",
+		"modules":      "import sys\nprint(sorted(sys.modules))",
+		"environment":  "import os, subprocess\nprint(sorted(os.environ.items()))\nprint(sorted(subprocess.getoutput('env').split()))",
+		"stdin":        "import sys\nprint(input(), sys.stdin.read(), sys.stdin.isatty(), sys.stdout.encoding, sys.stdin.errors)",
+		"traceback":    "def f():\n    raise ValueError('x')\nf()",
+		"syntax error": "print(1",
+		"warning":      "import warnings\nwarnings.warn('w')\nwarnings.warn('d', DeprecationWarning)",
+		"exit code":    "import sys\nsys.exit(7)",
+		"exit text":    "raise SystemExit('why')",
+		"interrupt":    "import os, signal, time\nos.kill(os.getpid(), signal.SIGINT)\ntime.sleep(100)",
+		"at exit":      "import atexit, threading, time\natexit.register(print, 'c')\nthreading.Thread(target=lambda: (time.sleep(.1), print('b'))).start()\nclass A:\n    def __del__(self): print('d')\na = A()",
+		"stack":        "import inspect\nprint(len(inspect.stack()))\ndef f(n):\n    try: return f(n + 1)\n    except RecursionError: return n\nprint(f(0))",
+		"spawn":        "import multiprocessing as m\ndef f(x): return x * 2\nif __name__ == '__main__':\n    with m.get_context('spawn').Pool(1) as p: print(p.map(f, [1]))",
+		"pickle":       "import pickle\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))))",
+		"descriptors":  "import os\nprint(os.open('/dev/null', 0), os.get_blocking(0), os.get_blocking(1), os.getpgid(0) == os.getpid())",
+		"unittest":     "import unittest, io\nclass T(unittest.TestCase):\n    def test(self): pass\nprint(unittest.main(argv=['x'], exit=False, testRunner=unittest.TextTestRunner(io.StringIO())).result)",
+		"artifact":     "import os\nopen(os.environ['ARTIFACT_DIR'] + '/a', 'w').write('x')",
+	},
+	"node": {
+		"identity":      "console.log(require.main === module, module.id, __filename, process.argv, process.execArgv, Object.keys(require.cache), module.paths)",
+		"module":        "import fs from 'fs'\nconsole.log(import.meta.url, process.argv, await fs.promises.readdir('.'))",
+		"globals":       "console.log(Object.keys(globalThis), process.eventNames(), process.cwd())",
+		"environment":   "console.log(Object.entries(process.env).sort(), require('child_process').execSync('env | sort').toString())",
+		"stdin":         "require('readline').createInterface({input: process.stdin}).on('line', (l) => console.log('got', l))",
+		"stdin at once": "console.log(require('fs').readFileSync(0, 'utf8'))",
+		"throw":         "function f() { throw new TypeError('x') }\nf()",
+		"rejection":     "Promise.reject(new Error('x'))",
+		"syntax error":  "console.log(1",
+		"exit code":     "process.on('exit', (c) => console.log(c)); process.exitCode = 7",
+		"order":         "setImmediate(() => console.log(4)); Promise.resolve().then(() => console.log(3)); process.nextTick(() => console.log(2)); console.log(1)",
+		"worker":        "const w = require('worker_threads'); w.isMainThread ? new w.Worker(__filename).on('message', console.log) : w.parentPort.postMessage('hi')",
+		"fork":          "process.send ? process.send('hi', () => process.disconnect()) : require('child_process').fork(__filename).on('message', (m) => console.log(m))",
+		"large write":   "require('fs').writeFileSync(1, 'x'.repeat(100000)); require('fs').writeFileSync(2, 'x'.repeat(100000))",
+		"console":       "console.log('%s %d', 'a', 1, {b: [1]}); console.error('e'); console.table([1]); console.count(); console.group('g'); console.log(new Map([[1, 2]]))",
+		"own stdout":    "const write = process.stdout.write.bind(process.stdout); process.stdout.write = (s) => write('>' + s); console.log('a'); console.log(process.stdout.bytesWritten)",
+	},
+	"typescript": {
+		"types": "enum A { B }\nconst n: number = A.B\nconsole.log(n, process.argv)",
+		"throw": "type T = {}\nconst f = (x: T): never => { throw new Error('x') }\nf({})",
+	},
+}
+
+// ahead runs a job until it has met an interpreter that was started ahead.
+func ahead(t *testing.T, server *sandboxtest.Server, job request) (reply sandboxtest.Reply) {
+	t.Helper()
+	pattern := regexp.MustCompile(`(?m)^\w*pool\w*(?:hits\w*|\{[^}]*hit[^}]*\}) (\d+)$`)
+	hits := func() int {
+		match := pattern.FindSubmatch(server.Do("GET", "/metrics", "", nil).Body)
+		if match == nil {
+			t.Fatal("the metrics do not count the pool's hits")
+		}
+		n, _ := strconv.Atoi(string(match[1]))
+		return n
+	}
+	sandboxtest.WaitFor(t, "a sandbox that was started ahead", func() bool {
+		before := hits()
+		reply = server.Run("", job)
+		return hits() > before
+	})
+	return reply
+}
+
+func TestStartedAheadRunsTheSame(t *testing.T) {
+	env := sandboxtest.New(t, "")
+	if got := env.Run("", "image", "pull", "python"); got.Code != 0 { // or the two servers might differ by a warm-up
+		t.Fatal(got)
+	}
+	early, plain := env.Serve(), env.With(t, "start_ahead: 0").Serve()
+	for language, byName := range programs {
+		for name, code := range byName {
+			t.Run(language+"/"+name, func(t *testing.T) {
+				if language == "typescript" {
+					sandboxtest.NeedTypeScript(t)
+				}
+				job := request{Language: language, Code: code, Args: []string{"a b", "", "é", "-x"}, Stdin: "one\ntwo\n", Env: map[string]string{"A": "b=c", "EMPTY": ""}}
+				got, want := ahead(t, early.For(t), job), plain.For(t).Run("", job)
+				if want.Status != 200 || want.Stdout+want.Stderr == "" && want.ExitCode+len(want.Files) == 0 {
+					t.Fatalf("the program shows nothing: %v", want)
+				}
+				if got.Stdout != want.Stdout || got.Stderr != want.Stderr || got.ExitCode != want.ExitCode || got.Reason != want.Reason || len(got.Files) != len(want.Files) {
+					t.Errorf("started ahead: %v\nplain: %v", got, want)
+				}
+			})
+		}
+	}
+}
+
+func TestStartedAheadIsUsedOnce(t *testing.T) {
+	server := sandboxtest.New(t, "").Serve()
+	for language, code := range map[string]string{
+		"python": "import random\nprint(random.random(), hash('a'), b'SANDBOXD_AHEAD' in open('/proc/self/environ', 'rb').read())",
+		"node":   "console.log(Math.random(), require('fs').readFileSync('/proc/self/environ').includes('SANDBOXD_AHEAD') && 'True')",
+	} {
+		seen := map[string]bool{}
+		for range 4 {
+			out := ahead(t, server, request{Language: language, Code: code}).Stdout
+			if seen[out] || !regexp.MustCompile(`^0\.\d+ .*True\n$`).MatchString(out) {
+				t.Errorf("%s printed %q after %v", language, out, seen)
+			}
+			seen[out] = true
+		}
+	}
+}
+
+func TestStartUpVariablesTakeEffect(t *testing.T) {
+	server := sandboxtest.New(t, "").Serve()
+	for _, c := range []struct{ language, code, name, value, want string }{
+		{"python", "print(hash('a'))", "PYTHONHASHSEED", "0", "4644417185603328019\n"},
+		{"python", "import time; print(time.tzname[0])", "TZ", "XYZ-3", "XYZ\n"},
+		{"node", "console.log(typeof gc)", "NODE_OPTIONS", "--expose-gc", "function\n"},
+	} {
+		job := request{Language: c.language, Code: c.code}
+		ahead(t, server, job)
+		job.Env = map[string]string{c.name: c.value}
+		if reply := ahead(t, server, job); reply.Stdout != c.want {
+			t.Errorf("with %s: %v", c.name, reply)
+		}
+	}
+}
