@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [netgo, osusergo, runc_nocriu, bench, umoci]
+  build-tags: [netgo, osusergo, runc_nocriu, bench, umoci, cpython]
   allow-serial-runners: true
 
 linters:

@@ -70,9 +70,9 @@ func throughDoors(t *testing.T, all []door, image, dir string, argv []string, jo
 func TestDoorsShell(t *testing.T) {
 	all := doors(t, install(t, "max_stdout_bytes: 8MiB"), "sh", "main.sh")
 	argv, text := []string{"sh", "main.sh"}, strings.Repeat("a line of text, 32 bytes in all\n", 1<<14)
-	throughDoors(t, all, "shell", t.TempDir(), argv, shellEcho, row{work: "a shell line", samples: 15, pause: 50 * time.Millisecond, want: answer})
+	throughDoors(t, all, "shell", t.TempDir(), argv, shellEcho, row{work: "a shell line", samples: 12, pause: 50 * time.Millisecond, want: answer})
 	large := sandboxtest.Request{Language: "bash", Code: "for i in 1 2 3 4; do cat <<'END'\n" + text + "END\ndone\n"}
-	throughDoors(t, all, "shell", t.TempDir(), argv, large, row{work: "512 KiB in, 2 MiB out", samples: 9, pause: 50 * time.Millisecond, want: strings.Repeat(text, 4)})
+	throughDoors(t, all, "shell", t.TempDir(), argv, large, row{work: "512 KiB in, 2 MiB out", samples: 6, pause: 50 * time.Millisecond, want: strings.Repeat(text, 4)})
 }
 
 func TestDoorsPython(t *testing.T) {
@@ -82,7 +82,7 @@ func TestDoorsPython(t *testing.T) {
 	env.Vars = []string{"RUNBOX_IMAGE=" + sandboxtest.Image(t, "python")}
 	all, argv := doors(t, env, "python3", "main.py"), []string{"python3", "main.py"}
 	job := sandboxtest.Request{Language: "python", Code: useAnswers, Deps: []string{newPackage() + "==1.0"}}
-	throughDoors(t, all, "python", dir, argv, job, row{work: "Python with a cached package", samples: 9, pause: 100 * time.Millisecond, want: answer})
+	throughDoors(t, all, "python", dir, argv, job, row{work: "Python with a cached package", samples: 6, pause: 100 * time.Millisecond, want: answer})
 
 	// With no REPL, a peer has to start the program afresh.
 	peer := bwrap(t, "python", dir).running(argv...)

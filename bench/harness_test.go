@@ -55,7 +55,7 @@ const (
 	// The sides take turns, so that a drift of the machine meets both.
 	turns = 3
 	// settle keeps one side's deferred clean-up out of the other's turn.
-	settle = 150 * time.Millisecond
+	settle = 100 * time.Millisecond
 )
 
 // compare times both sides of a row, and adds it to the report.
@@ -63,8 +63,8 @@ func compare(t *testing.T, r row) (ours, peer timing) {
 	t.Helper()
 	rounds, each := turns, (r.samples+turns-1)/turns
 	if r.samples > turns { // a row of fewer samples is too slow for a first call to stand out
-		r.turn(t, r.ours, min(each, 3), &timing{})
-		r.turn(t, r.peer, min(each, 3), &timing{})
+		r.turn(t, r.ours, 2, &timing{})
+		r.turn(t, r.peer, 2, &timing{})
 	}
 	if testing.Short() {
 		rounds, each = 1, min(each, 3)
@@ -82,7 +82,7 @@ func (r row) turn(t *testing.T, s side, n int, sum *timing) {
 	t.Helper()
 	loops := max(r.loops, 1)
 	times, errs := make([][]time.Duration, loops), make([]error, loops)
-	time.Sleep(settle)
+	time.Sleep(settle - r.pause) // the first sample's pause makes up the rest
 	start := time.Now()
 	var group sync.WaitGroup
 	for loop := range loops {

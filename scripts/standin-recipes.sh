@@ -15,6 +15,7 @@ declare -A layers=(
 	[php]="base slim certs php"
 	[gcc]="base slim certs gcc"
 	[java]="base slim certs java"
+	[cpython]="base slim certs cpython"
 )
 
 # The Env of the official images, less their version and checksum variables.
@@ -110,6 +111,9 @@ layer_java() {
 	mkdir -p "$root/opt/java"
 	inside sh -c 'ln -s /usr/lib/jvm/java-21-openjdk-* /opt/java/openjdk && cp -r /usr/lib/locale/C.utf8 /usr/lib/locale/en_US.utf8'
 }
+
+# For `make test-cpython` alone.
+layer_cpython() { apt_add python3 libpython3.13-testsuite; }
 
 debian_python() {
 	apt_add python3 python3-pip python3-venv "$@"
