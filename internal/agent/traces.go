@@ -17,7 +17,7 @@ type traces struct {
 	segments, queues, semaphores int32
 	// The size of a tmpfs or mqueue directory follows its number of entries.
 	shm, mqueue int64
-	dirs        [5]dirTraces
+	dirs        [6]dirTraces
 }
 
 type dirTraces struct {
@@ -52,7 +52,7 @@ func findTraces() (t traces) {
 	t.semaphores = info[7] // semusz
 
 	var sizes [len(t.dirs)]int64
-	for i, dir := range [...]string{"/dev/shm", "/dev/mqueue", "/", "/workspace", "/tmp"} {
+	for i, dir := range [...]string{"/dev/shm", "/dev/mqueue", "/", "/workspace", "/tmp", "/code"} {
 		var stat unix.Stat_t
 		_ = unix.Stat(dir, &stat)
 		t.dirs[i].mode, sizes[i] = stat.Mode, stat.Size

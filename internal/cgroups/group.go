@@ -30,6 +30,7 @@ type Group struct {
 	tree   *Tree
 	name   string
 	limits Limits
+	gauges gauges
 	events events // as at the end of the last Meter
 }
 
@@ -38,12 +39,13 @@ func (t *Tree) New(name string) (*Group, error) {
 	if t == nil {
 		return nil, nil
 	}
-	g := &Group{tree: t, name: name}
+	g := &Group{tree: t, name: name, gauges: noGauges}
 	for _, dir := range t.Dirs {
 		if err := unix.Mkdirat(dir.FD, name, 0o755); err != nil {
 			return nil, errors.Join(fmt.Errorf("make a cgroup in %s: %w", dir.Path, err), g.Remove())
 		}
 	}
+	g.openGauges()
 	return g, nil
 }
 
@@ -146,6 +148,7 @@ func (g *Group) Remove() error {
 	if g == nil {
 		return nil
 	}
+	g.closeGauges()
 	var errs []error
 	for _, dir := range g.tree.Dirs {
 		err := unix.Unlinkat(dir.FD, g.name, unix.AT_REMOVEDIR)

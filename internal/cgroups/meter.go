@@ -13,22 +13,68 @@ type Usage struct {
 	CPU time.Duration
 	// PeakMemory is zero where the kernel cannot tell.
 	PeakMemory int64
-	// OOMKilled and PidsRefused say that a limit bit.
-	OOMKilled, PidsRefused bool
+	// OutOfMemory says that a process was killed for want of memory, and OutOfPids that a fork was refused.
+	OutOfMemory, OutOfPids Bite
 }
 
-// chargeBatch is the step in which the kernel counts memory, so a small command may not show at all.
-const chargeBatch = 256 << 10
+// Bite says whose limit was reached, if any.
+type Bite int
 
-type events struct{ oomKills, pidsRefused int64 }
+// The group's own, or one that it shares with others: the ceiling, or the host's.
+const (
+	Own Bite = iota + 1
+	Shared
+)
+
+const (
+	// chargeBatch is the step in which the kernel counts memory, so a small command may not show at all.
+	chargeBatch = 256 << 10
+	// nearLimit is how far below its limit a group can be when a charge fails.
+	nearLimit = 2 << 20
+)
+
+// The files that are read for each command stay open. One that this kernel lacks is -1, and reads as zero.
+const (
+	memoryNow = iota
+	memoryPeak
+	memoryEvents
+	pidsEvents
+	cpuUsed
+)
+
+type gauges [cpuUsed + 1]int
+
+var noGauges = gauges{-1, -1, -1, -1, -1}
+
+func (g *Group) openGauges() {
+	files := [...]string{"memory.usage_in_bytes", "memory.max_usage_in_bytes", "memory.oom_control", "pids.events", "cpuacct.usage"}
+	if g.tree.V2 {
+		files = [...]string{"memory.current", "memory.peak", "memory.events", "pids.events", "cpu.stat"}
+	}
+	g.gauges[memoryPeak] = g.open(files[memoryPeak], unix.O_RDWR)
+	for i, file := range files {
+		if g.gauges[i] < 0 {
+			g.gauges[i] = g.open(file, unix.O_RDONLY)
+		}
+	}
+}
+
+func (g *Group) closeGauges() {
+	for _, fd := range g.gauges {
+		_ = unix.Close(fd)
+	}
+	g.gauges = noGauges
+}
+
+type events struct{ oomKills, ownOOMs, pidsRefused int64 }
 
 // Meter measures a group from the moment it is made.
 type Meter struct {
-	group *Group
-	cpu   time.Duration
-	idle  int64 // memory that is not the command's: the agent's, and earlier commands' page cache
-	peak  int   // on v2, a reset holds only for the descriptor that it was written to
-	floor int64 // the peak so far, where it could not be reset
+	group    *Group
+	cpu      time.Duration
+	idle     int64 // memory that is not the command's: the agent's, and earlier commands' page cache
+	floor    int64 // the peak so far, where it could not be reset
+	refusals int64 // the tree's
 }
 
 // Meter starts measuring. The memory that is in use now is taken for none of the command's.
@@ -36,14 +82,7 @@ func (g *Group) Meter() *Meter {
 	if g == nil {
 		return nil
 	}
-	current, peak := "memory.usage_in_bytes", "memory.max_usage_in_bytes"
-	if g.tree.V2 {
-		current, peak = "memory.current", "memory.peak"
-	}
-	m := &Meter{group: g, idle: g.number(current, ""), peak: g.open(peak, unix.O_RDWR)}
-	if m.peak < 0 {
-		m.peak = g.open(peak, unix.O_RDONLY)
-	}
+	m := &Meter{group: g, idle: number(g.gauges[memoryNow], "")}
 	m.Restart()
 	return m
 }
@@ -53,9 +92,10 @@ func (m *Meter) Restart() {
 	if m == nil {
 		return
 	}
-	m.cpu = m.group.CPU()
-	if _, err := unix.Write(m.peak, []byte("0")); err != nil { // v2 before Linux 6.12
-		m.floor = max(number(m.peak, ""), 1)
+	g := m.group
+	m.cpu, m.refusals = g.CPU(), number(g.tree.refusals, "max ")
+	if _, err := unix.Write(g.gauges[memoryPeak], []byte("0")); err != nil { // v2 before Linux 6.12
+		m.floor = max(number(g.gauges[memoryPeak], ""), 1)
 	}
 }
 
@@ -67,36 +107,41 @@ func (m *Meter) CPU() time.Duration {
 	return m.group.CPU() - m.cpu
 }
 
-// Close ends the measuring.
-func (m *Meter) Close() {
-	if m != nil && m.peak >= 0 {
-		_ = unix.Close(m.peak)
-		m.peak = -1
-	}
-}
-
 // Read returns the usage so far. It reports a limit that bit only once.
 func (m *Meter) Read() Usage {
 	if m == nil {
 		return Usage{}
 	}
 	g := m.group
-	usage := Usage{CPU: m.CPU()}
-	if peak := number(m.peak, ""); peak > m.floor {
+	usage, peak := Usage{CPU: m.CPU()}, number(g.gauges[memoryPeak], "")
+	if peak > m.floor {
 		usage.PeakMemory = max(peak-m.idle, chargeBatch)
 		if peak >= g.limits.Memory { // the command pushed the older page cache out
 			usage.PeakMemory = g.limits.Memory
 		}
 	}
 
-	oomFile := "memory.oom_control"
-	if g.tree.V2 {
-		oomFile = "memory.events"
+	was, now := g.events, g.events
+	now.oomKills, now.pidsRefused = number(g.gauges[memoryEvents], "\noom_kill "), number(g.gauges[pidsEvents], "max ")
+	if now.oomKills > was.oomKills {
+		now.ownOOMs = number(g.gauges[memoryEvents], "\noom ") // v1 has no such count
+		usage.OutOfMemory = bite(now.ownOOMs > was.ownOOMs || !g.tree.V2 && peak+nearLimit >= g.limits.Memory)
 	}
-	now := events{g.number(oomFile, "\noom_kill "), g.number("pids.events", "max ")}
-	usage.OOMKilled, usage.PidsRefused = now.oomKills > g.events.oomKills, now.pidsRefused > g.events.pidsRefused
+	if now.pidsRefused > was.pidsRefused {
+		most := g.number("pids.peak") // from Linux 6.1
+		usage.OutOfPids = bite(most == 0 || most >= int64(g.limits.Pids))
+	} else if number(g.tree.refusals, "max ") > m.refusals {
+		usage.OutOfPids = Shared
+	}
 	g.events = now
 	return usage
+}
+
+func bite(own bool) Bite {
+	if own {
+		return Own
+	}
+	return Shared
 }
 
 // CPU is all the time that the group has used.
@@ -105,25 +150,27 @@ func (g *Group) CPU() time.Duration {
 	case g == nil:
 		return 0
 	case g.tree.V2:
-		return time.Duration(g.number("cpu.stat", "usage_usec ")) * time.Microsecond
+		return time.Duration(number(g.gauges[cpuUsed], "usage_usec ")) * time.Microsecond
 	}
-	return time.Duration(g.number("cpuacct.usage", ""))
+	return time.Duration(number(g.gauges[cpuUsed], ""))
 }
 
-// open returns -1 for a file that this kernel lacks, which then reads as zero.
 func (g *Group) open(file string, mode int) int {
 	fd, _ := unix.Openat(g.dir(file).FD, g.name+"/"+file, mode|unix.O_CLOEXEC, 0)
 	return fd
 }
 
-func (g *Group) number(file, key string) int64 {
+func (g *Group) number(file string) int64 {
 	fd := g.open(file, unix.O_RDONLY)
 	defer unix.Close(fd)
-	return number(fd, key)
+	return number(fd, "")
 }
 
 // number reads the figure that follows key.
 func number(fd int, key string) int64 {
+	if fd < 0 {
+		return 0
+	}
 	var buf [256]byte
 	n, _ := unix.Pread(fd, buf[:], 0)
 	_, rest, _ := bytes.Cut(buf[:max(n, 0)], []byte(key))

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,6 +28,10 @@ type Tree struct {
 	// Dirs has an entry for each hierarchy, and Controllers says which of them serves a controller.
 	Dirs        []Dir
 	Controllers map[string]int
+
+	// Set by SetCeiling, which must come before New.
+	all      *Group
+	refusals int // the file that counts forks refused at the ceiling, on v2 from Linux 6.11
 }
 
 // Dir is a tree's directory in one hierarchy. Its descriptor is inherited, and holds a lock while we live.
@@ -167,5 +172,15 @@ func (t *Tree) SetCeiling(memory int64, pids int) error {
 	if t == nil {
 		return nil
 	}
-	return (&Group{tree: t, name: "."}).Set(Limits{Memory: memory, Pids: pids})
+	t.all = &Group{tree: t, name: "."}
+	t.refusals = t.all.open("pids.events.local", unix.O_RDONLY)
+	return t.all.Set(Limits{Memory: memory, Pids: pids})
+}
+
+// FreePids is how many more processes the ceiling allows.
+func (t *Tree) FreePids() int {
+	if t == nil {
+		return math.MaxInt
+	}
+	return t.all.limits.Pids - int(t.all.number("pids.current"))
 }

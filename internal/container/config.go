@@ -24,8 +24,8 @@ func (s *Sandbox) config(spec *Spec) *configs.Config {
 	}
 	var kept []string
 	if spec.Privileged {
-		// apk and apt change owners and users, and apk runs its scripts in a chroot.
-		kept = []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_SETUID", "CAP_SETGID", "CAP_SYS_CHROOT"}
+		// apk and apt change owners and users, and apk runs its scripts in a chroot. The agent must end other users' processes.
+		kept = []string{"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_SETUID", "CAP_SETGID", "CAP_SYS_CHROOT", "CAP_KILL"}
 	}
 	// With a path libcontainer moves the process there. Without, it tries a name, is refused, and goes on.
 	cgroup := &oci.Cgroup{Path: s.group.Path(), Resources: &oci.Resources{}}

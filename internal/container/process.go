@@ -244,7 +244,6 @@ func (p *Process) ended() Exit {
 // Close frees the descriptors. It does not end the command.
 func (p *Process) Close() {
 	p.Feed(nil)
-	p.meter.Close()
 	for _, file := range []*os.File{p.feeder, p.events} {
 		_ = file.Close() // fine on nil
 	}

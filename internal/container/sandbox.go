@@ -20,8 +20,14 @@ import (
 	"github.com/sandboxd/sandboxd/internal/seccomp"
 )
 
-// AgentThreads is how many pids an idle sandbox may take.
-const AgentThreads = agent.Threads
+const (
+	// AgentThreads is how many pids an idle sandbox may take, and StartPids how many one that is starting may.
+	AgentThreads = agent.Threads
+	StartPids    = 4 * AgentThreads
+
+	// startTimeout allows for a host that is emulated or swamped.
+	startTimeout = 2 * time.Minute
+)
 
 // Spec is what a sandbox is made from.
 type Spec struct {
@@ -127,6 +133,8 @@ func (s *Sandbox) loadFilters() error {
 	if err != nil {
 		return err
 	}
+	_ = s.socket.SetDeadline(time.Now().Add(startTimeout)) // fails only on a closed socket
+	defer func() { _ = s.socket.SetDeadline(time.Time{}) }()
 	for _, program := range programs {
 		if _, err := s.socket.Write(agent.Filter(program)); err != nil {
 			return fmt.Errorf("the agent did not start: %w", err)
@@ -164,8 +172,11 @@ func (s *Sandbox) CPU() time.Duration { return s.group.CPU() }
 // Alive reports whether an idle sandbox's agent is still there, and has nothing to say.
 func (s *Sandbox) Alive() bool {
 	fds := []unix.PollFd{{Fd: int32(descriptor(s.socket)), Events: unix.POLLIN}}
-	n, _ := unix.Poll(fds, 0)
-	return n <= 0
+	for {
+		if n, err := unix.Poll(fds, 0); err != unix.EINTR {
+			return n == 0
+		}
+	}
 }
 
 // descriptor is valid for as long as conn is open.

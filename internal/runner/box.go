@@ -46,7 +46,7 @@ type box struct {
 	// waiting is an interpreter that waits for a request.
 	waiting *container.Process
 	// spent means that a later command would notice an earlier one.
-	spent, hasCode bool
+	spent bool
 
 	// For the pool.
 	idle   *list.Element
@@ -73,6 +73,9 @@ func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
 		cs.Workspace, cs.Tmp = s.workspace.HomePath, s.workspace.TmpPath
 	}
 	if b.Sandbox, err = r.engine.Start(&cs); err != nil {
+		if r.Cgroups.FreePids() < container.StartPids {
+			err = refusal{ErrBusy, "no sandbox can start now: " + r.allPidsTaken()}
+		}
 		return nil, err
 	}
 	b.hold(root)

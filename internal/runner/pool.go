@@ -6,12 +6,16 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandboxd/sandboxd/internal/container"
 )
 
 const (
 	// idleCost is generous for what an idle sandbox holds that the kernel cannot reclaim.
 	idleCost = 3 << 20
+	// idleFiles is how many of our descriptors it holds.
+	idleFiles = 9
 	// maxWaiting bounds the one-offs that wait, of all kinds together: each may hold an interpreter.
 	maxWaiting = 32
 	// maxDying bounds the sandboxes that are destroyed after their reply.
@@ -24,6 +28,8 @@ const (
 type pool struct {
 	runner *Runner
 	dying  chan struct{}
+	// maxResident leaves most of the memory, pids and descriptors to running jobs.
+	maxResident int
 
 	mu    sync.Mutex
 	kinds map[spec]*kind
@@ -39,7 +45,13 @@ type kind struct {
 }
 
 func newPool(r *Runner) *pool {
-	return &pool{runner: r, kinds: map[spec]*kind{}, dying: make(chan struct{}, maxDying)}
+	c := r.Config
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // fails only on a bad pointer
+	return &pool{
+		runner: r, kinds: map[spec]*kind{}, dying: make(chan struct{}, maxDying),
+		maxResident: min(c.MaxResident, int(c.TotalMemory/4/idleCost), c.TotalPids/4/container.AgentThreads, int(files.Cur/2/idleFiles)),
+	}
 }
 
 // take returns a sandbox that no other caller's code has run in.
@@ -81,7 +93,7 @@ func (p *pool) pop(s spec) *box {
 
 // release ends a job's use of a sandbox.
 func (p *pool) release(b *box) {
-	if b.workspace != nil && b.reusable() && (!b.hasCode || b.code.Clear() == nil) {
+	if b.workspace != nil && b.reusable() && b.code.Clear() == nil {
 		p.put(b)
 	} else {
 		p.discard(b)
@@ -154,8 +166,8 @@ func (p *pool) startAhead(s spec, root *root) {
 func (p *pool) put(b *box) {
 	c := p.runner.Config
 	order, limit := p.order(b), maxWaiting
-	if b.workspace != nil { // idle sandboxes get a quarter of what all may have
-		limit = min(c.MaxResident, int(c.TotalMemory/4/idleCost), c.TotalPids/4/container.AgentThreads)
+	if b.workspace != nil {
+		limit = p.maxResident
 	}
 	p.mu.Lock()
 	k := p.kind(b.spec)

@@ -55,7 +55,6 @@ func (t *task) canStartAhead() bool {
 }
 
 func (t *task) placeCode(b *box) error {
-	b.hasCode = len(t.files) > 0
 	for path, content := range t.files {
 		err := b.code.WriteFile(path, strings.NewReader(content), 0o644)
 		if errors.Is(err, workspace.ErrBadPath) || errors.Is(err, fs.ErrExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EISDIR) {

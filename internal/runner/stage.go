@@ -69,6 +69,9 @@ func (b *box) follow(ctx context.Context, p *container.Process, request []byte, 
 	exit := p.Wait(&stdout, &stderr)
 	verdict, killed := w.stop()
 	b.spent = b.spent || killed || exit.Died || exit.Dirty
+	if exit.OutOfPids == cgroups.Own && b.role != forREPL {
+		b.spent = true // its peak cannot be reset, and would blame the next refusal on the job too
+	}
 
 	o := Outcome{
 		ExitCode: exit.Code, DurationMS: time.Since(start).Milliseconds(),
@@ -98,20 +101,28 @@ type ending struct {
 func (b *box) explain(exit container.Exit, s stage) ending {
 	failed := exit.Code != 0
 	switch {
-	case failed && exit.OOMKilled:
+	case failed && exit.OutOfMemory == cgroups.Own:
 		return ending{OutOfMemory, "the memory limit of " + size(s.limits.Memory) + " was reached"}
+	case failed && exit.OutOfMemory == cgroups.Shared:
+		return ending{OutOfMemory, "the host ran short, or all sandboxes together reached their total_memory of " + size(b.runner.Config.TotalMemory)}
 	case exit.Died:
 		return ending{SandboxDied, "the sandbox's first process ended, and the command with it"}
 	case s.cpuTime > 0 && exit.CPU > s.cpuTime:
 		return outOfCPUTime(s.cpuTime)
 	case exit.Code == 128+int(unix.SIGXFSZ):
 		return b.outOfDisk()
-	case failed && exit.PidsRefused:
+	case failed && exit.OutOfPids == cgroups.Own:
 		return ending{OutOfPids, fmt.Sprintf("the limit of %d processes and threads was reached", s.limits.Pids)}
+	case failed && exit.OutOfPids == cgroups.Shared:
+		return ending{OutOfPids, b.runner.allPidsTaken()}
 	case exit.Signaled:
 		return ending{reason: Signaled}
 	}
 	return ending{reason: Exited}
+}
+
+func (r *Runner) allPidsTaken() string {
+	return fmt.Sprintf("all sandboxes together reached their total_pids of %d", r.Config.TotalPids)
 }
 
 func outOfCPUTime(limit time.Duration) ending {

@@ -20,9 +20,9 @@ func TestLimitOfMemory(t *testing.T) {
 		d.prints(lower, "67108864\n")
 
 		// Many small processes, each smaller than the agent.
-		small := shell(`x=$(head -c 300000 /dev/zero | tr '\0' x); for i in $(seq 200); do (y=$x$i; sleep 1000) & done; sleep 2; exit 1`)
-		small.Memory = "32m"
-		d.ends(small, "memory", "32MiB")
+		small := shell(`x=$(head -c 300000 /dev/zero | tr '\0' x); for i in $(seq 200); do (y=$x$i; sleep 1000; echo $y) & done; sleep 2; exit 1`)
+		small.Memory = "16m"
+		d.ends(small, "memory", "16MiB")
 		d.prints(shell(`head -c 200000000 /dev/zero 2>/dev/null >/dev/shm/x || echo full`), "full\n")
 	})
 }
