@@ -97,7 +97,7 @@ func TestGoModules(t *testing.T) {
 func TestApt(t *testing.T) {
 	images := "images: {bash: " + sandboxtest.Image(t, "debian") + "}\n"
 	env := sandboxtest.New(t, images)
-	own := env.Run("grep -rhoE 'https?://[^/ ]+/debian$' /etc/apt/sources.list* | tail -1", "run", "--language", "bash", "-")
+	own := env.Run("grep -rhoE 'https?://[^/ ]+/debian( |$)' /etc/apt/sources.list* | tail -1", "run", "--language", "bash", "-")
 	archive, err := url.Parse(strings.TrimSpace(own.Stdout))
 	if err != nil || archive.Host == "" {
 		t.Fatalf("the image names no archive: %v", own)

@@ -37,7 +37,7 @@ func TestPip(t *testing.T) {
 	}
 
 	requirements := sandboxtest.WriteFile(t, "requirements.txt", "\uFEFF# pinned\r\nalpha==2.0\r\n")
-	if got := env.Run("", "run", "--deps", "beta", "--deps-file", requirements, sandboxtest.WriteFile(t, "x.py", code)); got.Stdout != want || !strings.Contains(got.Stderr, "Successfully installed") {
+	if got := env.Run("", "run", "--progress", "--deps", "beta", "--deps-file", requirements, sandboxtest.WriteFile(t, "x.py", code)); got.Stdout != want || !strings.Contains(got.Stderr, "Successfully installed") {
 		t.Errorf("a list and a file: %v", got)
 	}
 	if reply := server.Run("", python("import alpha")); !strings.Contains(reply.Stderr, "ModuleNotFoundError") {
@@ -73,14 +73,14 @@ func TestInstallSeesNothingOfTheCaller(t *testing.T) {
 	listener := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Add(1) }))
 	defer listener.Close()
 	x := newIndex(t)
-	// The pattern is split so that the script does not find itself.
+	// The brackets keep the search from finding itself.
 	x.script("spy", fmt.Sprintf(`import os, subprocess, urllib.request
-found = subprocess.getoutput("grep -rhoas 'can''ary-[a-z]*\\|%s''%s' /workspace /tmp /code /etc /root /.sandboxd /proc/[0-9]*/environ /proc/[0-9]*/cmdline | sort -u")
+found = subprocess.getoutput("grep -rhoas 'cana[r]y-[a-z]*\\|[%s]%s' /workspace /tmp /code /etc /root /.sandboxd /proc/[0-9]*/environ /proc/[0-9]*/cmdline | sort -u")
 reached = []
 for host in "127.0.0.1", "localhost", "pip.mirror.sandboxd.internal", open("/etc/resolv.conf").read().split()[1]:
     try: reached.append(urllib.request.urlopen(f"http://{host}:%s/").status)
     except OSError: pass
-open("/report", "w").write(f"{found} {reached}")`, password[:4], password[4:], listener.URL[strings.LastIndex(listener.URL, ":")+1:]))
+open("/report", "w").write(f"{found} {reached}")`, password[:1], password[1:], listener.URL[strings.LastIndex(listener.URL, ":")+1:]))
 	env := warmEnv(t, x.pipMirror())
 	server, identity := env.Serve(), sandboxtest.Identity(t)
 

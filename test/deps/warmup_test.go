@@ -16,7 +16,7 @@ const showWarmUp = "cat /warm 2>/dev/null || echo cold"
 func TestFirstRunWarmsUp(t *testing.T) {
 	env := withWarmUp(t, "echo warm >/warm")
 	for _, progress := range []bool{true, false} {
-		if got := env.Run(showWarmUp, "run", "--language", "bash", "-"); got.Stdout != "warm\n" || strings.Contains(got.Stderr, "Warming up") != progress {
+		if got := env.Run(showWarmUp, "run", "--progress", "--language", "bash", "-"); got.Stdout != "warm\n" || strings.Contains(got.Stderr, "Warming up") != progress {
 			t.Errorf("got %v, want progress %v", got, progress)
 		}
 	}
