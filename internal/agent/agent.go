@@ -23,7 +23,8 @@ func init() {
 }
 
 type agent struct {
-	oomScore int // /proc/self/oom_score_adj
+	oomScore int    // /proc/self/oom_score_adj
+	ownScore []byte // what we inherited, which may be the least that is allowed
 	clean    traces
 	garbage  int
 
@@ -39,8 +40,12 @@ func serve() {
 	must(err)
 	// A sealed binary cannot be read, which makes us undumpable and our files in /proc root's. No command runs yet.
 	must(unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0))
-	a.oomScore, err = unix.Open("/proc/self/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	a.oomScore, err = unix.Open("/proc/self/oom_score_adj", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	must(err)
+	a.ownScore = make([]byte, 8)
+	n, err := unix.Read(a.oomScore, a.ownScore)
+	must(err)
+	a.ownScore = a.ownScore[:n]
 	// Commands share our uid. This keeps them out of our memory and our descriptors.
 	must(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 	must(unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("sandboxd-agent\x00"))), 0, 0, 0))

@@ -43,7 +43,7 @@ func (a *agent) spawn(c Command, fds []int) (err error) {
 	// The command inherits the top score, so that at the memory limit the kernel picks it rather than us.
 	_, _ = unix.Write(a.oomScore, []byte("1000"))
 	a.command, err = syscall.ForkExec(path, c.Args, &attr)
-	_, _ = unix.Write(a.oomScore, []byte("0"))
+	_, _ = unix.Write(a.oomScore, a.ownScore)
 	return err
 }
 

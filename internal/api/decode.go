@@ -20,6 +20,8 @@ const (
 	multipartType = "multipart/form-data"
 	// maxBoundary is far above the 70 characters of RFC 2046, which some clients exceed.
 	maxBoundary = 256
+	// maxValues bounds a JSON text's lists and objects together. Decoded, "{}," takes sixteen times its size.
+	maxValues = 200_000
 )
 
 // mediaType gives a request's content type, which is empty if it has none, and its multipart boundary.
@@ -72,6 +74,9 @@ func (d decoder) unmarshal(text []byte, into any, what string) error {
 	if !utf8.Valid(text) {
 		return badRequest("%s is not UTF-8; send other bytes as a multipart field or a file", what)
 	}
+	if err := checkValues(text, what); err != nil {
+		return err
+	}
 	reader := json.NewDecoder(bytes.NewReader(text))
 	if d.strict {
 		reader.DisallowUnknownFields()
@@ -81,6 +86,25 @@ func (d decoder) unmarshal(text []byte, into any, what string) error {
 		return badRequest("%s goes on after its JSON value", what)
 	}
 	return jsonError(err, what)
+}
+
+func checkValues(text []byte, what string) error {
+	if bytes.Count(text, []byte(",")) < maxValues {
+		return nil
+	}
+	for i, values, quoted := 0, 1, false; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == ',' && !quoted:
+			if values++; values > maxValues {
+				return refuse(http.StatusRequestEntityTooLarge, "%s has more than %d values", what, maxValues)
+			}
+		}
+	}
+	return nil
 }
 
 func jsonError(err error, what string) error {

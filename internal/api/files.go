@@ -99,6 +99,7 @@ func (s *server) deleteWorkspace(c echo.Context) error {
 	if err := s.Workspaces.Delete(c.Request().Context(), id); err != nil {
 		return err
 	}
+	s.Runner.ForgetREPLs(id)
 	s.metrics.spacesDeleted.Inc()
 	return replyDeleted(c)
 }

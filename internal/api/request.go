@@ -127,7 +127,7 @@ func (d *depsField) UnmarshalJSON(data []byte) error {
 
 func (d *depsField) setText(text string) error {
 	if strings.HasPrefix(strings.TrimSpace(text), "[") {
-		return d.UnmarshalJSON([]byte(text))
+		return decoder{}.unmarshal([]byte(text), d, "deps")
 	}
 	*d = depsField{text}
 	return nil

@@ -50,7 +50,7 @@ type Engine struct {
 // NewEngine prepares the supervisor's mount namespace. Every root will have the base files, over its image's.
 // Scratch is a directory on disk for what sandboxes write.
 func NewEngine(ids userns.IDs, tree *cgroups.Tree, scratch string, base []File) (*Engine, error) {
-	go seccomp.Programs() //nolint:errcheck // compiles while the first sandbox starts, which sees the error
+	go seccomp.Programs(true) //nolint:errcheck // compiles while the first sandbox starts, which sees the error
 
 	e := &Engine{ids: ids, cgroups: tree, scratch: scratch}
 	if tree.Version() != 2 {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -70,6 +71,7 @@ func (e *Engine) Start(spec *Spec) (_ *Sandbox, err error) {
 		_ = unix.Unmount(s.root(), unix.MNT_DETACH)
 		if err != nil {
 			err = fmt.Errorf("start a sandbox: %w", errors.Join(err, s.Destroy()))
+			go runtime.GC() // libcontainer leaves a failed start's descriptors to their finalizers
 		}
 	}()
 	if s.group, err = e.cgroups.New(name); err != nil {
@@ -81,7 +83,7 @@ func (e *Engine) Start(spec *Spec) (_ *Sandbox, err error) {
 	if err := s.startAgent(spec); err != nil {
 		return nil, err
 	}
-	if err := s.loadFilters(); err != nil {
+	if err := s.loadFilters(spec.UID == 0 && !spec.Privileged); err != nil {
 		return nil, err
 	}
 	// Nothing but our own code has run so far, and that need not be throttled.
@@ -128,8 +130,8 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func (s *Sandbox) loadFilters() error {
-	programs, err := seccomp.Programs()
+func (s *Sandbox) loadFilters(powerlessRoot bool) error {
+	programs, err := seccomp.Programs(powerlessRoot)
 	if err != nil {
 		return err
 	}

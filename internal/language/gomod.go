@@ -16,11 +16,12 @@ const goPrepare = `set -e; mkdir -p ` + DepsDir + `; rm -f ` + DepsDir + `/go.*;
 [ -f go.mod ] || go mod init ` + goModule + ` 2>/dev/null`
 
 // A name in the list may be a module with no package at its root, so installing it may fail.
+// So may the build, which only fills the cache: an import can be for another platform.
 const goFinish = goPrelude + `cd ` + DepsDir + `
 for p; do GOBIN=/usr/local/bin go install -mod=mod "${p%@*}" 2>/dev/null || true; done
 mkdir /tmp/stub; mv go.* stub.go /tmp/stub; cd /tmp/stub
 go mod tidy
-go build .
+go build . || true
 touch go.sum; cp go.mod go.sum ` + DepsDir + `
 ` + goSealCache
 
@@ -58,9 +59,12 @@ func goModules() *Installer {
 }
 
 // withImports adds what the code imports from other modules. The install gets these names, never the code.
-func withImports(deps Deps, sources map[string]string) Deps {
+func withImports(deps Deps, sources map[string]string) (Deps, error) {
 	if deps.File == "" {
 		deps.File = strings.TrimSpace(Clean(sources["go.mod"]))
+	}
+	if len(deps.File) > MaxDepsBytes {
+		return Deps{}, fmt.Errorf("go.mod is over %d bytes", MaxDepsBytes)
 	}
 	own := goModule
 	for line := range strings.Lines(deps.File) {
@@ -84,7 +88,10 @@ func withImports(deps Deps, sources map[string]string) Deps {
 	}
 	slices.Sort(deps.Imports)
 	deps.Imports = slices.Compact(deps.Imports)
-	return deps
+	if len(deps.Imports) > MaxPackages {
+		return Deps{}, fmt.Errorf("the code imports %d packages of other modules, more than the %d allowed", len(deps.Imports), MaxPackages)
+	}
+	return deps, nil
 }
 
 func within(pkg, module string) bool { return pkg == module || strings.HasPrefix(pkg, module+"/") }

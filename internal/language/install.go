@@ -88,7 +88,7 @@ func (l *Language) Resolve(lists []string, file string, sources map[string]strin
 	case in != nil && in.FileName == "" && deps.File != "":
 		return Deps{}, fmt.Errorf("a dependency file is not supported for %s: give a list of packages", l.Name)
 	case in != nil && in.Name == "go":
-		return withImports(deps, sources), nil
+		return withImports(deps, sources)
 	}
 	return deps, nil
 }

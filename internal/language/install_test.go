@@ -1,6 +1,7 @@
 package language
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -72,5 +73,31 @@ func TestApkTakesTheMirror(t *testing.T) {
 	}
 	if got := strings.Join(plan.Steps[0], " "); !strings.HasPrefix(got, "apk add ") || !strings.HasSuffix(got, " -- jq") {
 		t.Errorf("the command is %q", got)
+	}
+}
+
+func TestAptsMirrorStandsForTheMainArchiveOnly(t *testing.T) {
+	const name = "etc/apt/sources.list.d/debian.sources"
+	plan, err := lookup(t, "bash").PackageManager().Plan(Request{
+		Mirror: func(string) string { return "http://mirror.example/$1" },
+		Image:  fstest.MapFS{name: {Data: []byte("URIs: http://cdn.example/debian\nURIs: http://cdn.example/debian-security\n")}},
+	})
+	if got := plan.Files[name]; err != nil || got != "URIs: http://mirror.example/$1\nURIs: http://cdn.example/debian-security\n" {
+		t.Errorf("the sources are %q, %v", got, err)
+	}
+}
+
+func TestGoImportsHaveLimits(t *testing.T) {
+	code := "package main\n"
+	for i := range MaxPackages + 1 {
+		code += fmt.Sprintf("import _ \"example.com/p%d\"\n", i)
+	}
+	for want, sources := range map[string]map[string]string{
+		"500 allowed":    {"main.go": code},
+		"go.mod is over": {"go.mod": strings.Repeat("//\n", MaxDepsBytes)},
+	} {
+		if _, err := lookup(t, "go").Resolve(nil, "", sources); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }

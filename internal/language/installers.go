@@ -125,7 +125,6 @@ Dir::Etc::SourceParts "/workspace/etc/apt/sources.list.d";
 Dir::State::Lists "/tmp/lists";
 Dir::Cache "/tmp/cache";
 APT::Sandbox::User "root";
-APT::Update::Error-Mode "any";
 Acquire::Languages "none";
 Acquire::Retries "1";
 Acquire::https::CaInfo "%s";
@@ -138,13 +137,17 @@ func apt(r Request) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	update := Command{"apt-get", "update", "-q", "-o", "APT::Update::Error-Mode=any"}
+	if r.Mirror("apt") != "" { // the image's other archives, such as Debian's for security, may be out of reach
+		update = shell("apt-get update -q || true")
+	}
 	files["apt.conf"] = fmt.Sprintf(aptConfig, r.CABundle)
 	return Plan{
 		Files: files,
 		Env:   []string{"APT_CONFIG=/workspace/apt.conf", "DEBIAN_FRONTEND=noninteractive"},
 		Steps: []Command{
 			{"mkdir", "-p", "/tmp/lists/partial", "/tmp/cache/archives/partial", "etc/apt/sources.list.d"},
-			{"apt-get", "update", "-q"},
+			update,
 			append(Command{"apt-get", "install", "-qy", "--no-install-recommends", "--"}, r.Packages...),
 		},
 	}, nil
@@ -152,7 +155,7 @@ func apt(r Request) (Plan, error) {
 
 // mirrored copies an image's lists of repositories, with the distribution's own archive replaced by the mirror.
 func mirrored(image fs.FS, mirror, archives string, patterns ...string) (map[string]string, error) {
-	archive := regexp.MustCompile(`https?://[^/\s]+/(` + archives + `)\b`)
+	archive := regexp.MustCompile(`https?://[^/\s]+/(` + archives + `)(/|\s|$)`)
 	files := map[string]string{}
 	for _, pattern := range patterns {
 		names, err := fs.Glob(image, pattern)
@@ -168,7 +171,7 @@ func mirrored(image fs.FS, mirror, archives string, patterns ...string) (map[str
 				return nil, fmt.Errorf("read the image's %s: %w", path.Base(name), err)
 			}
 			if mirror != "" {
-				text = archive.ReplaceAllLiteral(text, []byte(strings.TrimSuffix(mirror, "/")))
+				text = archive.ReplaceAll(text, []byte(strings.ReplaceAll(strings.TrimSuffix(mirror, "/"), "$", "$$")+"${2}"))
 			}
 			files[name] = string(text)
 		}

@@ -45,10 +45,11 @@ func ParsePackages(lists ...string) ([]string, error) {
 // AddPackages joins two sets. A package that both name gets the version that the second asks for.
 func AddPackages(old, added []string) []string {
 	name := func(p string) string {
-		if end := strings.IndexAny(p[min(1, len(p)):], operators+"[@;: "); end >= 0 {
-			p = p[:end+1]
+		end := 1 + strings.IndexAny(p[min(1, len(p)):], operators+"[@;: ")
+		if end == 0 || p[end] == ':' && strings.Contains(p, "/") { // a URL, not a gem and its version
+			end = len(p)
 		}
-		return strings.ToLower(p)
+		return strings.ToLower(p[:end])
 	}
 	names := map[string]bool{}
 	for _, p := range added {

@@ -53,8 +53,8 @@ func TestBadListsNameTheCause(t *testing.T) {
 }
 
 func TestAddedPackagesReplaceTheirOlderVersions(t *testing.T) {
-	got := AddPackages([]string{"A==1", "b[x]", "@s/p@1", "@s/q", "ab"}, []string{"a>=2", "b", "@s/p@2"})
-	if want := []string{"@s/q", "ab", "a>=2", "b", "@s/p@2"}; !slices.Equal(got, want) {
+	got := AddPackages([]string{"A==1", "b[x]", "@s/p@1", "@s/q", "ab", "g:1", "github:u/r"}, []string{"a>=2", "b", "@s/p@2", "g:2", "github:u/s"})
+	if want := []string{"@s/q", "ab", "github:u/r", "a>=2", "b", "@s/p@2", "g:2", "github:u/s"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

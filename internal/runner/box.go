@@ -47,6 +47,7 @@ type box struct {
 	waiting *container.Process
 	// spent means that a later command would notice an earlier one.
 	spent bool
+	disk  diskWatch
 
 	// For the pool.
 	idle   *list.Element
@@ -57,6 +58,7 @@ type box struct {
 
 func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
 	b := &box{spec: s, runner: r, root: root}
+	b.disk.box = b
 	who, err := r.account(s, root)
 	if err != nil {
 		return nil, err

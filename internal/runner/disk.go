@@ -33,6 +33,11 @@ type diskWatch struct {
 	nextWalk   time.Time
 }
 
+// resume goes on from an earlier call to the same command, which does not answer for what others wrote in between.
+func (d *diskWatch) resume() {
+	d.firstFree, d.firstUsed = freeSpace(d.box.runner.Data.Run), d.used
+}
+
 // look returns how long the command may go unwatched, or why it must end.
 func (d *diskWatch) look() (time.Duration, ending) {
 	r, limit := d.box.runner, d.box.diskLimit()

@@ -36,14 +36,8 @@ func (t *task) addDeps(ctx context.Context, root *root) error {
 	if t.deps.Empty() {
 		return nil
 	}
-	own := layerRequest{Request: language.Request{Deps: t.deps, Base: base.Packages}, over: over}
-	in := t.lang.PackageManager()
-	for _, name := range in.Variables {
-		if value, ok := t.Env[name]; ok {
-			own.variables = append(own.variables, name+"="+value)
-		}
-	}
-	if !in.Pinned(t.deps) {
+	own := layerRequest{Request: language.Request{Deps: t.deps, Base: base.Packages}, variables: t.registry, over: over}
+	if !t.lang.PackageManager().Pinned(t.deps) {
 		own.ttl = r.Config.UnpinnedTTL
 	}
 	return t.install(ctx, root, own)
@@ -89,7 +83,12 @@ func (t *task) install(ctx context.Context, root *root, req layerRequest) error 
 		bd.role = forSystemLayer
 	}
 
-	log, built, err := r.buildLayer(ctx, root, bd, t.Progress)
+	var log string
+	var built bool
+	err = t.share(ctx, bd.layer.Key, func() (err error) {
+		log, built, err = r.buildLayer(ctx, root, bd, t.Progress)
+		return err
+	})
 	t.result.Install.Log += log
 	t.result.Install.Cached = t.result.Install.Cached && !built && err == nil
 	if failure, ok := errors.AsType[*buildError](err); ok && !bd.network {

@@ -15,6 +15,9 @@ const artifactsDir = "artifacts"
 // maxInlineBytes bounds the contents that a one-off's result holds.
 const maxInlineBytes = 8 << 20
 
+// spareFiles are looked at beyond those that a result may list, to take the place of any that are too large.
+const spareFiles = 1000
+
 // withOutputs calls run, and finds the files that it left in ARTIFACT_DIR.
 func (t *task) withOutputs(b *box, run func() error) error {
 	if t.Workspace == nil {
@@ -31,7 +34,7 @@ func (t *task) withOutputs(b *box, run func() error) error {
 	if err := run(); err != nil {
 		return err
 	}
-	changed, err := home.Changed(workspace.OutDir, before)
+	changed, err := home.Changed(workspace.OutDir, before, c.MaxOutputFiles+spareFiles)
 	t.list(changed, workspace.OutDir, c.MaxOutputFiles, c.MaxOutputBytes)
 	return err
 }
@@ -60,7 +63,7 @@ func (t *task) collect(b *box) error {
 		}
 		return errors.Join(t.Collect(dir, &t.result), dir.Close())
 	}
-	files, err := b.code.Changed(artifactsDir, nil)
+	files, err := b.code.Changed(artifactsDir, workspace.Snapshot{}, t.runner.Config.MaxBatchFiles+spareFiles)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package runner
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -41,11 +42,19 @@ func (t *task) checkREPL() error {
 	if err != nil {
 		return invalid("%v", err)
 	}
-	was, job := t.runner.repls.recall(t.Workspace, t.REPL), *t.Job
+	was, job, env := t.runner.repls.recall(t.Workspace, t.REPL), *t.Job, t.Env
 	job.Language, job.Image, job.Network = cmp.Or(job.Language, was.Language), cmp.Or(job.Image, was.Image), cmp.Or(job.Network, was.Network)
+	job.Memory = cmp.Or(job.Memory, min(was.Memory, t.runner.Config.Memory))
 	t.Job = &job
 	if lang, err := t.runner.languages.Lookup(job.Language); err == nil && lang.Name == was.Language {
 		job.Deps, job.DepsFile = language.AddPackages(was.Packages, added), cmp.Or(job.DepsFile, was.DepsFile)
+		// The whole set may be installed again, and a private package must not then come from a public index.
+		job.Env = map[string]string{}
+		for _, variable := range was.Registry {
+			name, value, _ := strings.Cut(variable, "=")
+			job.Env[name] = value
+		}
+		maps.Copy(job.Env, env)
 	}
 	return nil
 }
@@ -56,7 +65,10 @@ func (t *task) runInREPL(ctx context.Context) error {
 		return invalid("there is no REPL for %s: use python or node", t.lang.Name)
 	}
 	rs := t.runner.repls
-	setup := replSetup{Language: t.lang.Name, Image: t.Image, Packages: t.deps.Packages, DepsFile: t.deps.File, Network: "none"}
+	setup := replSetup{
+		Language: t.lang.Name, Image: t.Image, Network: "none", Memory: t.Memory,
+		Packages: t.deps.Packages, DepsFile: t.deps.File, Registry: t.registry,
+	}
 	if t.network {
 		setup.Network = bridge
 	}
@@ -72,7 +84,13 @@ func (t *task) runInREPL(ctx context.Context) error {
 		return err
 	}
 	lost := ""
-	defer func() { rs.release(live, lost) }()
+	t.result.REPL.StateLost, t.result.REPL.LostReason = live.untold != "", live.untold
+	defer func() {
+		if err == nil && ctx.Err() == nil {
+			live.untold = ""
+		}
+		rs.release(live, lost)
+	}()
 	if err != nil || t.result.Reason == InstallFailed {
 		return err
 	}
@@ -92,9 +110,9 @@ func (t *task) runInREPL(ctx context.Context) error {
 
 // startREPL returns no REPL and no error if the install failed.
 func (t *task) startREPL(ctx context.Context, setup replSetup) (*repl, error) {
-	r, state := t.runner, t.result.REPL
-	state.LostReason = r.repls.records.read(t.Workspace.Key, t.REPL).Lost
-	state.StateLost = state.LostReason != ""
+	r := t.runner
+	lost := r.repls.records.read(t.Workspace.Key, t.REPL).Lost
+	t.result.REPL.StateLost, t.result.REPL.LostReason = lost != "", lost
 	root, err := t.prepareRoot(ctx)
 	if root == nil {
 		return nil, err
@@ -104,7 +122,7 @@ func (t *task) startREPL(ctx context.Context, setup replSetup) (*repl, error) {
 	if err != nil {
 		return nil, err
 	}
-	live := &repl{id: replID{t.Workspace.Key, t.REPL}, setup: setup, box: b}
+	live := &repl{id: replID{t.Workspace.Key, t.REPL}, setup: setup, box: b, untold: lost}
 	b.waiting, err = b.Start(container.Command{Dir: workspace.MountPoint, Args: t.lang.Driver.REPL, Env: t.environment(b)}, true)
 	if err == nil {
 		err = r.repls.add(live)
@@ -119,24 +137,26 @@ func (t *task) startREPL(ctx context.Context, setup replSetup) (*repl, error) {
 // updateREPL gives a running interpreter the packages that it lacks.
 func (t *task) updateREPL(ctx context.Context, live *repl, setup replSetup) error {
 	was := live.setup
-	if setup.Language != was.Language || setup.Image != was.Image || setup.Network != was.Network {
-		return invalid("REPL %q runs %s, and its language, image and network cannot change: delete it, or use another name", t.REPL, was.Language)
+	if setup.Language != was.Language || setup.Image != was.Image || setup.Network != was.Network || t.limits.Memory != cmp.Or(was.Memory, t.runner.Config.Memory) {
+		return invalid("REPL %q runs %s, and its language, image, network and memory cannot change: delete it, or use another name", t.REPL, was.Language)
 	}
-	if slices.Equal(setup.Packages, was.Packages) && setup.DepsFile == was.DepsFile {
+	if slices.Equal(setup.Packages, was.Packages) && setup.DepsFile == was.DepsFile && slices.Equal(setup.Registry, was.Registry) {
 		t.result.Install.Cached = !t.deps.Empty()
 		return nil
 	}
 	// The packages must suit the image that is running, whatever its name has come to mean.
-	root := &root{image: live.box.root.image, key: live.box.root.image.Digest}
+	root := &root{image: live.box.root.image, key: live.box.root.image.Digest, guest: live.box.root.guest}
 	root.hold()
 	root, err := t.addLayers(ctx, root)
 	if root == nil {
 		return err
 	}
 	defer root.release()
-	live.box.hold(root)
-	if err := live.box.Graft(root.dirs(), []string{"/usr", "/opt", language.DepsDir}); err != nil {
-		return err
+	if !t.deps.Empty() {
+		live.box.hold(root)
+		if err := live.box.Graft(root.dirs(), []string{"/usr", "/opt", language.DepsDir}); err != nil {
+			return err
+		}
 	}
 	return t.runner.repls.update(live, setup)
 }

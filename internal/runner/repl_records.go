@@ -18,6 +18,9 @@ type replSetup struct {
 	Network  string   `json:"network"`
 	Packages []string `json:"packages"`
 	DepsFile string   `json:"deps_file"`
+	// Registry holds the variables that say where the packages come from.
+	Registry []string `json:"registry"`
+	Memory   int64    `json:"memory"`
 }
 
 // replRecord outlives the interpreter and the server, so that the next call can be told what was lost.
@@ -55,6 +58,16 @@ func (rr replRecords) write(workspace, name string, record replRecord) error {
 
 func (rr replRecords) remove(workspace, name string) bool {
 	return os.Remove(filepath.Join(rr.dir, workspace, name)) == nil
+}
+
+// forget removes what a workspace's ended REPLs were set up with.
+func (rr replRecords) forget(workspace string) {
+	entries, _ := os.ReadDir(filepath.Join(rr.dir, workspace))
+	for _, entry := range entries {
+		if rr.read(workspace, entry.Name()).Language != "" {
+			rr.remove(workspace, entry.Name())
+		}
+	}
 }
 
 // trim removes a workspace's records that are past the retention or too many, the oldest first.

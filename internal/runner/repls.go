@@ -26,6 +26,8 @@ type replID struct{ workspace, name string }
 type repl struct {
 	id  replID
 	box *box
+	// untold is why the interpreter before this one ended, until a reply has said so.
+	untold string
 
 	// Guarded by repls.mu.
 	setup    replSetup
@@ -166,6 +168,18 @@ func (rs *repls) drop(live *repl, lost string) {
 	}
 }
 
+// sweep removes old records, until the runner closes.
+func (rs *repls) sweep() {
+	for {
+		rs.records.sweep()
+		select {
+		case <-time.After(rs.runner.Config.SweepInterval):
+		case <-rs.runner.life.Done():
+			return
+		}
+	}
+}
+
 func (rs *repls) close() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -186,6 +200,13 @@ func (r *Runner) REPLs(w *workspace.Workspace) []REPLInfo {
 	}
 	slices.SortFunc(infos, func(a, b REPLInfo) int { return strings.Compare(a.Name, b.Name) })
 	return infos
+}
+
+// ForgetREPLs drops what is remembered of the ended REPLs of a workspace that was deleted.
+func (r *Runner) ForgetREPLs(id workspace.Identity) {
+	r.repls.mu.Lock()
+	defer r.repls.mu.Unlock()
+	r.repls.records.forget(id.String())
 }
 
 // DeleteREPL ends a REPL, in the middle of a call too, and forgets its dependencies.

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -19,6 +20,8 @@ type root struct {
 	layers []*imagefs.Layer // the topmost first
 	key    string
 	warm   bool
+	// guest means that a caller named the image, and the operator does not list it.
+	guest bool
 }
 
 func (r *root) add(layer *imagefs.Layer) {
@@ -83,7 +86,11 @@ func (r *root) readFile(name string) []byte {
 // prepareRoot gets the job's image and layers. It returns no root and no error if the install failed, which is a result.
 func (t *task) prepareRoot(ctx context.Context) (*root, error) {
 	start := time.Now()
-	root, err := t.pullImage(ctx)
+	var root *root
+	err := t.share(ctx, cmp.Or(t.Image, t.lang.Image), func() (err error) {
+		root, err = t.pullImage(ctx)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -127,6 +134,7 @@ func (t *task) pullImage(ctx context.Context) (*root, error) {
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
+	root.guest = pull.Anonymous
 	return root, nil
 }
 

@@ -45,7 +45,12 @@ func (t *task) takeBox(root *root) (*box, error) {
 	if t.canStartAhead() {
 		s.ahead = t.lang
 	}
-	return t.runner.pool.take(s, root)
+	b, err := t.runner.pool.take(s, root)
+	if err == nil && t.Workspace != nil && b.setLimits(t.limits) != nil { // earlier commands' unwritten pages exceed the job's memory
+		t.runner.pool.discard(b)
+		return t.runner.pool.take(s, root)
+	}
+	return b, err
 }
 
 // canStartAhead reports whether an interpreter that is already running would do all that a new one would.

@@ -42,14 +42,15 @@ type Runner struct {
 	caBundle  func() ([]byte, error)
 	engine    *container.Engine
 
-	slots    *slots
-	pool     *pool
-	repls    *repls
-	journals journals
-	warming  sync.Map // keys of the warm-ups that wait or run in the background
-	warmTurn chan struct{}
-	stats    stats
-	leak     atomic.Pointer[error]
+	slots               *slots
+	pool                *pool
+	repls               *repls
+	journals            journals
+	warming             sync.Map // keys of the warm-ups that wait or run in the background
+	warmTurn, guestTurn chan struct{}
+	fetching            sync.Map // the images and layers that a job with a slot is getting
+	stats               stats
+	leak                atomic.Pointer[error]
 
 	// life ends at Close, which waits for the background work.
 	life       context.Context
@@ -60,7 +61,8 @@ type Runner struct {
 // New checks the settings that name languages, packages and hosts, and prepares the supervisor for sandboxes.
 func New(opts Options) (*Runner, error) {
 	c := opts.Config
-	r := &Runner{Options: opts, caBundle: sync.OnceValues(egress.CABundle), slots: newSlots(c.MaxConcurrency), warmTurn: make(chan struct{}, 1)}
+	r := &Runner{Options: opts, caBundle: sync.OnceValues(egress.CABundle), slots: newSlots(c.MaxConcurrency)}
+	r.warmTurn, r.guestTurn = make(chan struct{}, 1), make(chan struct{}, 1)
 	r.life, r.end = context.WithCancel(context.Background())
 	r.pool, r.repls = newPool(r), newREPLs(r)
 	if err := r.loadLanguages(); err != nil {
@@ -88,7 +90,7 @@ func New(opts Options) (*Runner, error) {
 		return nil, err
 	}
 	if opts.Serving {
-		r.background.Go(r.repls.records.sweep)
+		r.background.Go(r.repls.sweep)
 	}
 	return r, nil
 }
@@ -155,7 +157,8 @@ func (r *Runner) Run(ctx context.Context, job *Job) (*Result, error) {
 	if err := r.slots.take(ctx, job.Queue); err != nil {
 		return nil, err
 	}
-	defer r.slots.give()
+	t.hasSlot = true
+	defer t.leaveSlot()
 	r.stats.spent("queue", start)
 
 	run := t.run

@@ -24,7 +24,7 @@ func (s *slots) take(ctx context.Context, patience time.Duration) error {
 	default:
 	}
 	defer s.waiting.Add(-1)
-	if s.waiting.Add(1) > int64(cap(s.taken))*queuePerSlot || patience <= 0 {
+	if !s.joinQueue() || patience <= 0 {
 		return ErrBusy
 	}
 	select {
@@ -37,6 +37,38 @@ func (s *slots) take(ctx context.Context, patience time.Duration) error {
 	}
 }
 
-func (s *slots) give() { <-s.taken }
+// joinQueue counts one more that waits, and reports whether there is room for it.
+func (s *slots) joinQueue() bool { return s.waiting.Add(1) <= int64(cap(s.taken))*queuePerSlot }
+
+func (t *task) leaveSlot() {
+	if t.hasSlot {
+		t.hasSlot = false
+		<-t.runner.slots.taken
+	}
+}
+
+// share gets an image or a layer. If another job is at that already, this one lends its slot out while it waits,
+// or a few requests for the same new packages would keep all other work from starting.
+func (t *task) share(ctx context.Context, key string, get func() error) error {
+	r := t.runner
+	if _, begun := r.fetching.LoadOrStore(key, true); !begun {
+		defer r.fetching.Delete(key)
+		return get()
+	}
+	defer r.slots.waiting.Add(-1)
+	if !r.slots.joinQueue() || !t.hasSlot {
+		return get()
+	}
+	t.leaveSlot()
+	if err := get(); err != nil {
+		return err
+	}
+	select {
+	case r.slots.taken <- struct{}{}:
+		t.hasSlot = true
+	case <-ctx.Done(): // the job's first command ends at once
+	}
+	return nil
+}
 
 func (s *slots) active() int { return len(s.taken) }

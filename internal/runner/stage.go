@@ -109,7 +109,7 @@ func (b *box) explain(exit container.Exit, s stage) ending {
 		return ending{SandboxDied, "the sandbox's first process ended, and the command with it"}
 	case s.cpuTime > 0 && exit.CPU > s.cpuTime:
 		return outOfCPUTime(s.cpuTime)
-	case exit.Code == 128+int(unix.SIGXFSZ):
+	case exit.Code == 128+int(unix.SIGXFSZ) && b.diskUsage() >= b.diskLimit()-slack:
 		return b.outOfDisk()
 	case failed && exit.OutOfPids == cgroups.Own:
 		return ending{OutOfPids, fmt.Sprintf("the limit of %d processes and threads was reached", s.limits.Pids)}

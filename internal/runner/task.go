@@ -27,15 +27,17 @@ const minMemory = 6 << 20
 // task is a job that was checked, with the operator's settings filled in.
 type task struct {
 	*Job
-	runner  *Runner
-	lang    *language.Language
-	files   map[string]string // the code, by path
-	sources []string          // the files that are in the language, the main one first
-	deps    language.Deps
-	env     []string
-	network bool
-	limits  cgroups.Limits
-	result  Result
+	runner   *Runner
+	lang     *language.Language
+	files    map[string]string // the code, by path
+	sources  []string          // the files that are in the language, the main one first
+	deps     language.Deps
+	registry []string // the variables that the install sees
+	env      []string
+	hasSlot  bool
+	network  bool
+	limits   cgroups.Limits
+	result   Result
 }
 
 // refusal is an error whose text is all the caller's to read.
@@ -65,6 +67,13 @@ func (r *Runner) newTask(job *Job) (*task, error) {
 	var err error
 	if t.deps, err = t.lang.Resolve(t.Deps, t.DepsFile, t.files); err != nil {
 		return nil, invalid("%v", err)
+	}
+	if in := t.lang.PackageManager(); in != nil {
+		for _, name := range in.Variables {
+			if value, ok := t.Env[name]; ok {
+				t.registry = append(t.registry, name+"="+value)
+			}
+		}
 	}
 	return t, nil
 }

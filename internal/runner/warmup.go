@@ -52,6 +52,15 @@ func (r *Runner) addWarmUp(ctx context.Context, root *root, lang *language.Langu
 	r.background.Go(func() {
 		defer r.warming.Delete(done.Key)
 		defer own.release()
+		if own.guest { // its code runs on after the job, so these neither queue nor delay the operator's
+			select {
+			case r.guestTurn <- struct{}{}:
+				r.warmUp(r.life, &own, lang, nil)
+				<-r.guestTurn
+			default:
+			}
+			return
+		}
 		select {
 		case r.warmTurn <- struct{}{}:
 			r.warmUp(r.life, &own, lang, nil)

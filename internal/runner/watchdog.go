@@ -25,7 +25,6 @@ type watchdog struct {
 	process  *container.Process
 	stage    stage
 	deadline time.Time
-	disk     diskWatch
 	unhook   func() bool
 
 	mu           sync.Mutex
@@ -35,10 +34,16 @@ type watchdog struct {
 }
 
 func startWatchdog(ctx context.Context, b *box, p *container.Process, s stage) *watchdog {
-	w := &watchdog{box: b, process: p, stage: s, deadline: time.Now().Add(s.timeout), disk: diskWatch{box: b}}
+	w := &watchdog{box: b, process: p, stage: s, deadline: time.Now().Add(s.timeout)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer = time.AfterFunc(min(firstLook, s.timeout), func() { w.locked(w.look) })
+	if b.role == forREPL { // what it writes piles up over calls, however short
+		b.disk.resume()
+		w.look()
+	} else {
+		b.disk = diskWatch{box: b}
+	}
 	w.unhook = context.AfterFunc(ctx, func() { w.locked(func() { w.end(ending{Signaled, "the job was canceled"}) }) })
 	return w
 }
@@ -52,7 +57,7 @@ func (w *watchdog) locked(do func()) {
 }
 
 func (w *watchdog) look() {
-	wait, verdict := w.disk.look()
+	wait, verdict := w.box.disk.look()
 	left := time.Until(w.deadline)
 	switch {
 	case verdict.reason != "":

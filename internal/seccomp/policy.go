@@ -11,8 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxAllocation is the most that one fallocate may take. It fills a disk faster than any watchdog can look.
-const maxAllocation = 1 << 20
+// maxAllocation is the most that one fallocate may take. With more, a loop of them would fill a disk faster than
+// writing can, and than the watchdog looks.
+const maxAllocation = 16 << 10
 
 // byName is Docker's list for a container with no capabilities, with our changes.
 func byName() []rule {
@@ -94,6 +95,15 @@ func byArgument() []rule {
 	// The ioctls 'X' 36, 40, 42 and 57 allocate too, whatever their size and direction bits.
 	for _, number := range []uint64{36, 40, 42, 57} {
 		refuse(unix.EOPNOTSUPP, "ioctl", masked(1, 0xffff, 'X'<<8|number))
+	}
+	return rules
+}
+
+// chownIsIgnored is for a root that has no capabilities. Unpacking tools take root for able to give files away,
+// and when it is not, they fail or leave modes and times unset. No other user can run there, so owners do not matter.
+func chownIsIgnored() (rules []rule) {
+	for _, call := range []string{"chown", "fchown", "lchown", "fchownat", "chown32", "fchown32", "lchown32"} {
+		rules = append(rules, rule{call: call, action: fail(0)})
 	}
 	return rules
 }

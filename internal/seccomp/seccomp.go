@@ -3,6 +3,7 @@
 package seccomp
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,20 +13,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Programs returns the filters as classic BPF, compiled on the first call. The kernel runs both, and obeys the stricter.
+// Programs returns the filters as classic BPF, compiled on first use. The kernel runs both, and obeys the stricter.
 // There are two because libseccomp cannot say "allow, but for these arguments" in a filter that refuses by default.
-var Programs = sync.OnceValues(func() ([][]byte, error) {
+func Programs(powerlessRoot bool) ([][]byte, error) {
+	narrowing := forUsers
+	if powerlessRoot {
+		narrowing = forRoot
+	}
+	allowed, err := allowList()
+	narrowed, narrowErr := narrowing()
+	if err := errors.Join(err, narrowErr); err != nil {
+		return nil, fmt.Errorf("compile the seccomp filters: %w", err)
+	}
+	return [][]byte{allowed, narrowed}, nil
+}
+
+var (
 	// A call that we have not heard of looks missing, so that C libraries fall back to an older one.
-	names, err := compile(fail(unix.ENOSYS), byName())
-	if err != nil {
-		return nil, fmt.Errorf("compile the seccomp allow-list: %w", err)
-	}
-	arguments, err := compile(libseccomp.ActAllow, byArgument())
-	if err != nil {
-		return nil, fmt.Errorf("compile the seccomp argument rules: %w", err)
-	}
-	return [][]byte{names, arguments}, nil
-})
+	allowList = sync.OnceValues(func() ([]byte, error) { return compile(fail(unix.ENOSYS), byName()) })
+	forUsers  = sync.OnceValues(func() ([]byte, error) { return compile(libseccomp.ActAllow, byArgument()) })
+	forRoot   = sync.OnceValues(func() ([]byte, error) {
+		return compile(libseccomp.ActAllow, append(byArgument(), chownIsIgnored()...))
+	})
+)
 
 // rule gives a system call an action, when all its conditions hold.
 type rule struct {

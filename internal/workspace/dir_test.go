@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -121,18 +122,37 @@ func TestChangedIsExact(t *testing.T) {
 		must(t, err)
 		before, err := dir.Snapshot("out")
 		must(t, errors.Join(err, os.WriteFile(root+"/out/rewritten", []byte("2"), 0), os.Chtimes(root+"/out/rewritten", info.ModTime(), info.ModTime())))
-		if changed, err := dir.Changed("out", before); paths(changed) != "out/rewritten" {
+		if changed, err := dir.Changed("out", before, 9); paths(changed) != "out/rewritten" {
 			t.Fatalf("changed: %q, %v", paths(changed), err)
 		}
 	}
 	before, err := dir.Snapshot("out")
 	must(t, errors.Join(err, os.Rename(root+"/out/old", root+"/out/new"), dir.Remove("out/gone"), os.Symlink("same", root+"/out/link")))
-	if changed, err := dir.Changed("out", before); paths(changed) != "out/new/moved" {
+	if changed, err := dir.Changed("out", before, 9); paths(changed) != "out/new/moved" {
 		t.Errorf("changed: %q, %v", paths(changed), err)
 	}
 	must(t, errors.Join(dir.Remove("out"), os.Symlink("/etc", root+"/out")))
-	if changed, err := dir.Changed("out", before); len(changed) > 0 || err != nil {
+	if changed, err := dir.Changed("out", before, 9); len(changed) > 0 || err != nil {
 		t.Errorf("through a link out: %q, %v", paths(changed), err)
+	}
+}
+
+func TestChangedHoldsOnlyTheFirstOfManyFiles(t *testing.T) {
+	dir, root := newDir(t)
+	for i := range maxSnapshot/50_000 + 1 {
+		put(t, dir, fmt.Sprint("out/", i), "1")
+		for link := range 50_000 {
+			must(t, os.Link(fmt.Sprint(root, "/out/", i), fmt.Sprint(root, "/out/", i, "-", link)))
+		}
+	}
+	if changed, err := dir.Changed("out", Snapshot{}, 2); paths(changed) != "out/0 out/0-0" {
+		t.Errorf("the first two are %q, %v", paths(changed), err)
+	}
+	before, err := dir.Snapshot("out")
+	must(t, err)
+	put(t, dir, "out/new", "1")
+	if changed, err := dir.Changed("out", before, 2); paths(changed) != "out/new" || len(before.files) > maxSnapshot {
+		t.Errorf("changed: %q, %v, after a snapshot of %d", paths(changed), err, len(before.files))
 	}
 }
 

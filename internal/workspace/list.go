@@ -3,6 +3,7 @@ package workspace
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io/fs"
 	"slices"
 	"strings"
@@ -111,51 +112,72 @@ func (d *Dir) EachFile(unsafeName string, visit func(Entry) error) error {
 
 func tooDeep(root string, n *fstree.Node) bool { return len(root)+1+n.PathLen() >= unix.PathMax }
 
-// Snapshot records the state of the regular files below a directory.
-type Snapshot map[string]version
+// maxSnapshot bounds a snapshot's memory. Hard links make files for next to no quota.
+const maxSnapshot = 200_000
 
-// version changes with every write, as a program cannot set a ctime.
-type version struct {
-	inode uint64
-	size  int64
-	ctime unix.Timespec
+// Snapshot records the state of the regular files below a directory. The zero value has none.
+type Snapshot struct {
+	files map[uint64]struct{}
+	// newest is the last change to any file. It stands for those that did not fit.
+	newest int64
 }
 
-func versionOf(stat *unix.Stat_t) version { return version{stat.Ino, stat.Size, stat.Ctim} }
+var fingerprintSeed = maphash.MakeSeed()
+
+// fingerprint changes with every write, as a program cannot set a ctime.
+func fingerprint(path string, stat *unix.Stat_t) uint64 {
+	type version struct {
+		path  string
+		inode uint64
+		size  int64
+		ctime unix.Timespec
+	}
+	return maphash.Comparable(fingerprintSeed, version{path, stat.Ino, stat.Size, stat.Ctim})
+}
+
+func (s Snapshot) has(path string, stat *unix.Stat_t) bool {
+	_, found := s.files[fingerprint(path, stat)]
+	return found || len(s.files) == maxSnapshot && stat.Ctim.Nano() <= s.newest
+}
 
 // Snapshot records the files below a directory for Changed. A directory that is not there has none.
 func (d *Dir) Snapshot(unsafeName string) (Snapshot, error) {
-	snapshot := Snapshot{}
-	err := d.eachOutput(unsafeName, func(path string, stat *unix.Stat_t) { snapshot[path] = versionOf(stat) })
-	// Files are stamped from the coarse clock, so a second write within its tick would not show.
-	now := coarseNow()
-	for _, file := range snapshot {
-		for file.ctime == now {
-			time.Sleep(200 * time.Microsecond)
-			now = coarseNow()
+	s := Snapshot{files: map[uint64]struct{}{}}
+	err := d.eachOutput(unsafeName, func(path string, stat *unix.Stat_t) {
+		if s.newest = max(s.newest, stat.Ctim.Nano()); len(s.files) < maxSnapshot {
+			s.files[fingerprint(path, stat)] = struct{}{}
 		}
+	})
+	// Files are stamped from the coarse clock, so a second write within its tick would not show.
+	for s.newest == coarseNow() {
+		time.Sleep(200 * time.Microsecond)
 	}
-	return snapshot, err
+	return s, err
 }
 
-func coarseNow() (now unix.Timespec) {
+func coarseNow() int64 {
+	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now); err != nil {
-		return unix.NsecToTimespec(time.Now().UnixNano())
+		return time.Now().UnixNano()
 	}
-	return now
+	return now.Nano()
 }
 
-// Changed gives the regular files below a directory that were made or changed since the snapshot, sorted.
+// Changed gives the first of the regular files below a directory that were made or changed since the snapshot, sorted.
 // It leaves out those whose path is too long for anyone to open.
-func (d *Dir) Changed(unsafeName string, before Snapshot) ([]Entry, error) {
+func (d *Dir) Changed(unsafeName string, before Snapshot, most int) ([]Entry, error) {
 	var entries []Entry
 	err := d.eachOutput(unsafeName, func(path string, stat *unix.Stat_t) {
-		if before[path] != versionOf(stat) {
-			entries = append(entries, newEntry(path, stat))
+		if before.has(path, stat) {
+			return
+		}
+		if entries = append(entries, newEntry(path, stat)); len(entries)/2 > most {
+			sortEntries(entries)
+			entries = entries[:most]
 		}
 	})
 	sortEntries(entries)
-	return entries, err
+	return entries[:min(len(entries), most)], err
 }
 
 // eachOutput does not fail over anything that a program can do to its output directory.

@@ -54,6 +54,7 @@ func TestConcurrentUploadsCannotPassTheQuota(t *testing.T) {
 // Each of these would write about 2 GiB, and no more, if nothing stopped it.
 var fillers = map[string]string{
 	"one huge fallocate":      "fallocate -l 2G big",
+	"many small fallocates":   `python3 -c "import ctypes as c, os, sys; sys.exit(any(c.CDLL(None).fallocate(f := os.open(str(i), 0o101), 0, c.c_long(0), c.c_long(1 << 20)) or os.close(f) for i in range(2048)))"`,
 	"one huge file":           "head -c 2G /dev/zero >big",
 	"many large files":        "for i in $(seq 512); do head -c 4M /dev/zero >$i || exit; done",
 	"many small files":        `python3 -c "for i in range(400_000): open(str(i), 'w').write('x')"`,

@@ -3,6 +3,7 @@ package api_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 )
 
@@ -23,6 +24,8 @@ func TestRunRefusals(t *testing.T) {
 	wantError(t, nobody.post("/v1/run", `{"language":"python"}`), "bad_request", "code")
 	wantError(t, nobody.post("/v1/run", `{"language":"php","code":"1","deps":"a"}`), "bad_request", "php")
 	wantError(t, nobody.post("/v1/run", `{"language":"sh","code":"1","cases":[{},{},{}]}`), "too_large", "max_cases")
+	wantError(t, nobody.post("/v1/run", `{"language":"sh","code":"1","cases":[`+strings.Repeat("{},", 200_000)+`{}]}`), "too_large", "200000 values")
+	wantStatus(t, nobody.post("/v1/run", `{"language":"sh","code":"true","stdin":"\"`+strings.Repeat(",", 300_000)+`"}`), 200)
 	wantError(t, c.post("/v1/run", `{"language":"sh","code":"1","cases":[{}]}`), "bad_request", "identity")
 	wantError(t, nobody.postForm("/v1/run", part{"language", "", "sh"}, part{"code", "", "1"}, part{"lang", "", "sh"}), "bad_request", "lang")
 	for _, memory := range []string{`"256m"`, `268435456`, `null`} {

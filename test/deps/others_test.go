@@ -82,6 +82,13 @@ func TestGoModules(t *testing.T) {
 	}
 	check(t, server.Run(sandboxtest.Identity(t), program("uuid.New().Version()")), "VERSION_4\n", true)
 
+	other := program("uuid.Nil")
+	other.Sources = []sandboxtest.Source{{Path: "tools.go", Content: "//go:build tools\npackage main\nimport _ \"golang.org/x/sys/plan9\""}}
+	other.Deps = []string{"golang.org/x/sys@v0.30.0"}
+	if reply := server.Run("", other); reply.ExitCode != 0 {
+		t.Errorf("with an import for another platform: %v", reply)
+	}
+
 	// Version 7 came in v1.5.0.
 	old := program("uuid.NewV7 != nil")
 	old.DepsFile = "module example.com/mine\r\n\r\ngo 1.22\r\n\r\nrequire github.com/google/uuid v1.3.0\r\n"

@@ -138,7 +138,15 @@ func TestRegistryVariablesAreInTheKey(t *testing.T) {
 	// In a sandbox localhost is its own, so the job's index is named as a mirror of another kind.
 	job.Env = map[string]string{"PIP_INDEX_URL": "http://gem.mirror.sandboxd.internal/simple", "PIP_TRUSTED_HOST": "gem.mirror.sandboxd.internal"}
 	both := "mirrors: {pip: '" + signedIn(public.URL) + "/simple', gem: '" + signedIn("http://"+name) + "'}"
-	check(t, env.With(t, both).Serve().Run("", job), "9.0\n", false)
+	server, identity := env.With(t, both).Serve(), sandboxtest.Identity(t)
+	check(t, server.Run("", job), "9.0\n", false)
+
+	// A REPL remembers them with its packages.
+	job.REPL = "main"
+	check(t, server.Run(identity, job), "9.0\n", true)
+	server.Stop()
+	job.Deps, job.Env = nil, nil
+	check(t, env.With(t, both).Serve().Run(identity, job), "9.0\n", true)
 }
 
 func TestRefusalNamesHostAndSetting(t *testing.T) {
@@ -165,6 +173,24 @@ func TestOneInstallForConcurrentCallers(t *testing.T) {
 	callers.Wait()
 	if n := x.count(file); n != 1 {
 		t.Errorf("six callers of two servers fetched the package %d times", n)
+	}
+}
+
+func TestWaitingForAnInstallTakesNoSlot(t *testing.T) {
+	x := newIndex(t)
+	x.script("slow", "import time; time.sleep(1000)")
+	server := warmEnv(t, x.pipMirror()+"max_concurrency: 2").Serve()
+	for range 3 { // each answer begins with the install's log
+		req := server.NewRequest("POST", "/v1/run", "", strings.NewReader(`{"language": "python", "code": "1", "deps": "slow"}`))
+		req.Header.Set("Accept", "text/event-stream")
+		resp, err := server.Client.Do(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+	}
+	if reply := server.Exec(sandboxtest.Identity(t), request{Command: "echo free"}); reply.Stdout != "free\n" {
+		t.Errorf("got %v", reply)
 	}
 }
 

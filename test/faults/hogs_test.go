@@ -32,7 +32,7 @@ var hogs = []struct {
 	{shell("exec dd if=/dev/zero of=/dev/null bs=512M count=1"), "memory"},
 	{shell("dd if=/dev/zero bs=1M count=200; dd if=/dev/zero bs=1M count=200 >&2"), "exited"},
 	{shell("for i in $(seq 64); do dd if=/dev/zero of=$i bs=1M count=1; done; sleep 1000"), "disk"},
-	{shell("mkdir d; cd d; seq 10000 | xargs touch; sleep 1000"), "disk"},
+	{shell("mkdir d; cd d; seq 16000 | xargs touch; sleep 1000"), "disk"},
 	{request{Language: "sh", Code: "for i in 1 2 3 4; do while :; do :; done & done; wait", CPUSeconds: 0.3}, "cpu_time"},
 }
 

@@ -143,7 +143,7 @@ func TestKilledAgentOfAREPL(t *testing.T) {
 	})
 	r.awaitAndKillAgent("sleep")
 	must(t, <-done)
-	wantState(ask, "False\n", true, false)
+	wantState(ask, "False\n", true, true)
 	must(t, r.delete(ctx, "a", "/v1/repls/main"))
 	r.finish()
 }

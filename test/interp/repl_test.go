@@ -1,7 +1,9 @@
 package interp
 
 import (
+	"bufio"
 	"bytes"
+	"context"
 	"image/png"
 	"strings"
 	"testing"
@@ -187,6 +189,50 @@ func TestDeletedREPLStartsAfresh(t *testing.T) {
 		t.Fatalf("delete gave %d %s", got.Status, got.Body)
 	}
 	s.lost("workspace")
+
+	// Nor does one that had ended before hand its settings on.
+	s.name = "ended"
+	s.send(request{Code: "import os; os._exit(0)", Network: "bridge"})
+	s.server.Do("DELETE", "/v1/workspace", s.identity, nil)
+	s.prints("open('/proc/net/dev').read().count(':')", "1\n")
+}
+
+func TestREPLKeepsItsLimitsOverCalls(t *testing.T) {
+	s := newSession(t, sandboxtest.New(t, "quota_bytes: 16MiB").Serve(), "python")
+	s.send(request{Code: "import tempfile; held = []", Memory: "200m"})
+	if got := s.server.Run(s.identity, request{Code: "1", REPL: s.name, Memory: "8m"}); got.Status != 400 || !strings.Contains(got.Message, "memory") {
+		t.Errorf("another memory limit gave %v", got)
+	}
+	// Each call is too short to be looked at, and writes outside the workspace.
+	for range 400 {
+		reply := s.send(request{Code: "held.append(f := tempfile.NamedTemporaryFile(dir='/var/tmp')); _ = f.write(bytes(1 << 20))"})
+		if reply.Reason == "disk" {
+			return
+		}
+	}
+	t.Error("400 MiB were written under a quota of 16")
+}
+
+func TestLostStateIsToldAlthoughAReplyWasMissed(t *testing.T) {
+	s := newSession(t, sandboxtest.New(t, "").Serve(), "python")
+	s.send(request{Code: "import os; os._exit(0)"})
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	body := `{"language": "python", "repl": "main", "code": "import time; print('up'); time.sleep(1000)"}`
+	req := s.server.NewRequest("POST", "/v1/run", s.identity, strings.NewReader(body)).WithContext(ctx)
+	req.Header.Set("Accept", "text/event-stream")
+	resp, err := s.server.Client.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	for events := bufio.NewScanner(resp.Body); events.Scan() && !strings.Contains(events.Text(), "up"); {
+	}
+	leave()
+	if state := s.send(request{Code: "0"}).REPL; !state.StateLost || state.Fresh {
+		t.Errorf("the next reply says %+v", *state)
+	}
+	s.prints("1", "1\n")
 }
 
 func TestPlots(t *testing.T) {

@@ -23,6 +23,7 @@ func TestIsolation(t *testing.T) {
 		d.prints(shell(`for p in self 1; do grep -E '^(Cap...|NoNewPrivs|Seccomp):' /proc/$p/status; done`), status+status)
 		d.prints(shell(`grep -E '^Sig(Blk|Ign)' /proc/self/status`), "SigBlk:"+none+"SigIgn:"+none)
 		d.prints(shell(`tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' '`), "lo\n")
+		d.prints(shell(`cat /proc/self/oom_score_adj; until [ $(cat /proc/1/oom_score_adj) -lt 1000 ]; do :; done`), "1000\n")
 		d.prints(shell(`cd /proc; set -- [0-9]*; echo $# $1`), "2 1\n")
 		d.prints(shell(`cut -d: -f3 /proc/self/cgroup | sort -u`), "/\n")
 		d.prints(shell(`env | grep -ci 'secret\|sandboxd_\|`+sandboxtest.Key+`' || true`), "0\n")

@@ -37,6 +37,12 @@ for attempt in lambda: socket.create_connection(("192.0.2.1", 80)), lambda: sock
 		"threads and ids": {python("import asyncio, uuid\nprint(asyncio.run(asyncio.to_thread(int)), uuid.uuid1().version)"), "0 1\n"},
 		"pandas": {with(python("import pandas\nprint(pandas.DataFrame({'a': [1, 2]}).a.sum())"),
 			func(r *request) { r.Image = sandboxtest.Image(t, "data") }), "3\n"},
+		"another user's archive": {python(`import io, os, tarfile
+entry = tarfile.TarInfo("tool")
+entry.uid, entry.gid, entry.mode, entry.mtime = 1234, 1234, 0o755, 1000
+with tarfile.open("a.tar", "w") as archive: archive.addfile(entry)
+tarfile.open("a.tar").extractall(filter="fully_trusted")
+print(oct(os.stat("tool").st_mode), os.stat("tool").st_mtime, os.system("tar xf a.tar"))`), "0o100755 1000.0 0\n"},
 		"left-over children": {shell("sleep 1000 & setsid sleep 1000 & echo hi"), "hi\n"},
 		"orphans": {with(shell("for i in $(seq 500); do (true &) || exit; done; echo done"),
 			func(r *request) { r.PidsLimit = 64 }), "done\n"},
@@ -109,6 +115,8 @@ func TestEndsOfPrograms(t *testing.T) {
 		if reply := d.ends(shell("echo x >/dev/stderr; exit 3"), "exited", ""); reply.ExitCode != 3 || reply.Stderr != "x\n" {
 			d.t.Errorf("exit 3 gave %v", reply)
 		}
+		d.ends(shell("exit 153"), "exited", "")
+		d.ends(shell("ulimit -f 1; exec head -c 9999 /dev/zero >small"), "signal", "")
 		d.prints(shell("sleep 1000 & setsid sleep 1000 &"), "")
 		d.prints(shell("cat /proc/[0-9]*/comm 2>/dev/null | grep -c sleep || true"), "0\n")
 
