@@ -36,6 +36,20 @@ func list(field *[]string, item parser[string]) value {
 	})
 }
 
+// allowList is a list that restricts only once it has an entry. In a file, "[]" reads as "nothing is allowed",
+// so it is refused; a flag or a variable may still use it to lift the file's list.
+func allowList(field *[]string) value {
+	v := list(field, anyText)
+	store := v.tree
+	v.tree = func(n *yaml.Node) error {
+		if err := store(n); err != nil || len(*field) > 0 {
+			return err
+		}
+		return errors.New("an empty list would allow everything: name at least one entry, or remove the key")
+	}
+	return v
+}
+
 // table is a YAML mapping, or the text "key=value,key=value". It adds to what a weaker source gave.
 func table(form string, set func(key, text string) error) value {
 	text := func(text string) error {

@@ -156,6 +156,13 @@ func TestMistakesAreNamed(t *testing.T) {
 		"languages: {a: {rnu: b}}":    `languages: "a": "rnu": unknown key: want one of aliases`,
 		"images:\n\u00a0 go: a":       "line 2: replace the no-break space",
 		"tls_cert: /a":                "must be given together",
+		"max_stdout_bytes: 204.800":   "no fraction",
+		"egress_only: []":             "would allow everything",
+		"allowed_images: [' ']":       "would allow everything",
+		"api_key: ${API_KEY}":         "variables are not expanded",
+		"token: $RUNNER_TOKEN":        "variables are not expanded",
+		"data_dir: $HOME/sandboxd":    "variables are not expanded",
+		"cpus: 1\ntags: [a, “gpu”]":   "line 2: replace the curly quotes",
 		"memory=1g":                   `want lines of "key: value"`,
 		"images:\n\tgo: a":            "not tabs",
 		"description: Zo\xeb\n":       "save the file as UTF-8",
@@ -165,6 +172,16 @@ func TestMistakesAreNamed(t *testing.T) {
 		if _, _, err := Load(Sources{File: save(t, text)}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: error %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestWhatOnlyResemblesAMistakeIsTaken(t *testing.T) {
+	c := mustLoad(t, Sources{
+		File:  save(t, "token: $2b$x{y}\ndescription: '“fast”'\negress_only: [a.example]\nallowed_images: [a/*]"),
+		Flags: map[string][]string{"egress-only": {"[]"}},
+	})
+	if c.Token != "$2b$x{y}" || c.Description != "“fast”" || len(c.EgressOnly) != 0 || len(c.AllowedImages) != 1 {
+		t.Errorf("settings = %+v", c)
 	}
 }
 

@@ -136,7 +136,7 @@ func (c *Config) installs() []Setting {
 		define(runbox, "pip_index", "", mirror(&c.Mirrors, "pip"), "Runbox's name for the pip mirror").hidden(),
 		define(runbox, "npm_registry", "", mirror(&c.Mirrors, "npm"), "Runbox's name for the npm mirror").hidden(),
 		define(ours, "egress_allow", "", list(&c.EgressAllow, anyText), "names, wildcards and CIDRs that are reachable although private"),
-		define(ours, "egress_only", "", list(&c.EgressOnly, anyText), "if set, all that is reachable besides the mirrors"),
+		define(ours, "egress_only", "", allowList(&c.EgressOnly), "if set, all that is reachable besides the mirrors"),
 		define(ours, "max_connections", "256", count(&c.MaxConnections, 1), "a sandbox's open connections"),
 		define(ours, "layer_cache_bytes", "10GiB", size(&c.LayerCacheBytes, 1), "the disk that installed dependencies may take before the least used go"),
 		define(ours, "unpinned_ttl", "24h", duration(&c.UnpinnedTTL), "how long an install without exact versions is reused"),
@@ -155,7 +155,7 @@ func (c *Config) capacity() []Setting {
 
 func (c *Config) callers() []Setting {
 	return []Setting{
-		define(ours, "allowed_images", "", list(&c.AllowedImages, anyText), "patterns for the images that a request or task may name; by default any"),
+		define(ours, "allowed_images", "", allowList(&c.AllowedImages), "patterns for the images that a request or task may name; by default any"),
 		define(ours, "allow_network_override", "true", boolean(&c.AllowNetworkOverride), "let a request or task ask for a network"),
 		define(runbox, "shutdown_timeout", "30s", duration(&c.ShutdownTimeout), "how long those that are running get after SIGTERM"),
 	}

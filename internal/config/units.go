@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -38,6 +39,10 @@ func parseBytes(parse func(string) (int64, error), text string, invalid error) (
 	// go-units takes whatever ParseFloat does, NaN and exponents too, and overflows silently.
 	if !isDecimal(strings.TrimRight(text, "bBiIkKmMgGtTpP ")) {
 		return 0, invalid
+	}
+	// "204.800" has a thousands separator, and would become 204 bytes.
+	if bare := strings.TrimRight(text, "bB "); isDecimal(bare) && strings.Contains(bare, ".") {
+		return 0, fmt.Errorf("a number of bytes has no fraction or separator: %w", invalid)
 	}
 	n, err := parse(text)
 	if err != nil || n < 0 || n > maxSize {

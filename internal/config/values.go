@@ -124,6 +124,9 @@ func path(form string, field *string) value {
 		if text == "" {
 			return "", errors.New("want a path")
 		}
+		if first, _, _ := strings.Cut(text, "/"); isReference(first) {
+			return "", errReference
+		}
 		// No shell has expanded a path that comes from a file, or from --flag=~/path.
 		if rest, found := strings.CutPrefix(text, "~/"); found {
 			home, err := os.UserHomeDir()
@@ -155,7 +158,19 @@ func credential(text string) (string, error) {
 	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r == 0x7f }) {
 		return "", errors.New("want one line with no control characters")
 	}
+	if isReference(text) { // it would be a key that anyone can guess
+		return "", errReference
+	}
 	return text, nil
+}
+
+var errReference = errors.New("variables are not expanded here: write the value itself, or use this setting's own variable")
+
+// isReference reports whether text is $NAME or ${...}.
+func isReference(text string) bool {
+	name, found := strings.CutPrefix(text, "$")
+	return found && name != "" &&
+		(strings.HasPrefix(name, "{") && strings.HasSuffix(name, "}") || strings.Trim(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789") == "")
 }
 
 func user(text string) (string, error) {

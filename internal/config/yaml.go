@@ -21,7 +21,7 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
-			return root, checkTags(root)
+			return root, checkQuoting(root)
 		case err != nil:
 			return nil, explainSyntax(err)
 		case isNull(document.Content[0]):
@@ -61,16 +61,20 @@ func explainSyntax(err error) error {
 	return errors.New("not valid YAML: " + text)
 }
 
-// checkTags refuses a value such as !s3cret, which YAML reads as a tag on nothing.
-func checkTags(n *yaml.Node) error {
+// checkQuoting refuses a value such as !s3cret, which YAML reads as a tag on nothing, and one in a word
+// processor's quotes, which YAML keeps as part of it.
+func checkQuoting(n *yaml.Node) error {
 	if n == nil {
 		return nil
 	}
 	if n.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(n.Tag, "!!") || n.Anchor != "" && isNull(n) {
 		return fmt.Errorf("line %d: a value that starts with ! or & must be in quotes", n.Line)
 	}
+	if n.Style == 0 && strings.IndexAny(n.Value, "“”„‘’") == 0 {
+		return fmt.Errorf("line %d: replace the curly quotes with plain ones", n.Line)
+	}
 	for _, child := range n.Content {
-		if err := checkTags(child); err != nil {
+		if err := checkQuoting(child); err != nil {
 			return err
 		}
 	}
