@@ -33,6 +33,13 @@ func (c *contact) made(now time.Time) {
 	c.last = now
 }
 
+// broken notes a write that failed. A full store still answers the probe, but records no renewal.
+func (c *contact) broken(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.since = now
+}
+
 // steady reports whether a lease that has run out is its poller's fault.
 func (c *contact) steady(now time.Time) bool {
 	c.mu.Lock()

@@ -162,6 +162,10 @@ func TestCancel(t *testing.T) {
 	r.step(204, lease, "finish", `{"status":"canceled"}`)
 	<-canceled
 	equal(t, "a running task", r.State(id).Status, protocol.Canceled)
+	// A write would restart the task's retention, and it would outlive its log.
+	later := r.Cancel(r.Submit(task("x"))).ID
+	r.Cancel(id)
+	equal(t, "the latest change", hubtest.Decode[protocol.TaskList](t, r.Get("/v1/tasks")).Tasks[0].ID, later)
 
 	id = r.Submit(task("x"))
 	r.step(204, r.begin(), "finish", success)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -29,6 +30,9 @@ func Connect(urls string, log *slog.Logger, extra ...nats.Option) (*nats.Conn, e
 		}),
 		nats.ReconnectHandler(func(c *nats.Conn) { log.Info("reconnected to NATS", "url", c.ConnectedUrlRedacted()) }),
 	)...)
+	if malformed := new(url.Error); errors.As(err, &malformed) { // its text would repeat the password
+		return nil, errors.New("connect to NATS: want URLs such as nats://HOST:4222, with special characters in a password percent-encoded")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}

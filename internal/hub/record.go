@@ -72,7 +72,9 @@ func (r *record) cancel(now time.Time) {
 		r.Lease = ""
 		r.end(protocol.Report{Status: protocol.Canceled}, now)
 	}
-	r.Canceling = r.Status == protocol.Running
+	if r.Status == protocol.Running {
+		r.Canceling = true
+	}
 }
 
 // expireLease takes the task from a poller that has stopped renewing.

@@ -51,10 +51,13 @@ func (h *Hub) swap(ctx context.Context, r *record, revision uint64) error {
 	if err == nil {
 		_, err = h.js.Publish(ctx, recordPrefix+r.ID, data, jetstream.WithExpectLastSequencePerSubject(revision))
 	}
-	if err != nil {
-		return fmt.Errorf("write task %s: %w", r.ID, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	if !lostSwap(err) && ctx.Err() == nil {
+		h.contact.broken(time.Now())
+	}
+	return fmt.Errorf("write task %s: %w", r.ID, err)
 }
 
 // update applies change to a task's record, again if another write came first, and returns the outcome.

@@ -25,7 +25,10 @@ func newRig(t testing.TB, adjust func(*hub.Options)) *rig {
 
 func openRig(t testing.TB, dir string, adjust func(*hub.Options)) *rig {
 	handler, stop := hubtest.Open(t, dir, adjust)
-	server := httptest.NewServer(handler)
+	return rigAround(t, httptest.NewServer(handler), stop)
+}
+
+func rigAround(t testing.TB, server *httptest.Server, stop func()) *rig {
 	t.Cleanup(server.Close)
 	return &rig{
 		Client: hubtest.Client{T: t, URL: server.URL, Token: hubtest.APIKey},
