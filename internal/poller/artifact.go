@@ -5,25 +5,33 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/sandboxd/sandboxd/internal/workspace"
 )
 
+const tarHeaderBytes = 512
+
 // upload sends the files in dir as a tar, straight from the disk. With no files it sends nothing.
 func (a *attempt) upload(dir *workspace.Dir) error {
-	files, err := dir.Files(".")
+	limit := min(a.Config.MaxArtifactBytes, a.lease.MaxArtifactBytes)
+	overLimit := fmt.Errorf("they are over the artifact limit of %d bytes", limit)
+	// Each file costs a header too, so a million empty ones with long names cannot fill our memory.
+	var files []workspace.Entry
+	left := limit
+	err := dir.EachFile(".", func(file workspace.Entry) error {
+		if left -= int64(max(tarHeaderBytes, len(file.Path))); file.Size > left {
+			return overLimit
+		}
+		left, files = left-file.Size, append(files, file)
+		return nil
+	})
 	if err != nil || len(files) == 0 {
 		return err
 	}
-	limit := min(a.Config.MaxArtifactBytes, a.lease.MaxArtifactBytes)
-	overLimit := fmt.Errorf("they are over the artifact limit of %d bytes", limit)
-	left := limit
-	for _, file := range files {
-		if left -= file.Size; left < 0 {
-			return overLimit
-		}
-	}
+	slices.SortFunc(files, func(a, b workspace.Entry) int { return strings.Compare(a.Path, b.Path) })
 
 	// What is wrong with the files ends the tries, where what is wrong with the network does not.
 	ctx, abort := context.WithCancelCause(a.wanted)
@@ -44,7 +52,7 @@ func (a *attempt) upload(dir *workspace.Dir) error {
 	})
 }
 
-// limitedWriter catches the archive whose headers take it over the limit.
+// limitedWriter catches the archive whose padding takes it over the limit.
 type limitedWriter struct {
 	w    io.Writer
 	left int64

@@ -50,7 +50,12 @@ func (p *poller) attempt(stop, reporting context.Context, lease *protocol.Lease)
 	began := time.Now()
 	renewal.Go(func() { lose(a.keepLease(cancel)) })
 	report := a.run(stop, lose)
-	if err := a.lease.finish(leased, report); err != nil {
+	// The report ends the lease, and a renewal may hear of that first: so it is not sent under leased.
+	err := context.Cause(leased)
+	if err == nil {
+		err = a.lease.finish(reporting, report)
+	}
+	if err != nil {
 		a.log.Warn("task not reported", "status", report.Status, "error", err)
 		return
 	}

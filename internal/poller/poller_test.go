@@ -227,3 +227,37 @@ func TestAnotherKindOfServerIsNamedAndGetsNoToken(t *testing.T) {
 		server.Close()
 	}
 }
+
+// A renewal that is waiting learns of the task's end too, and its 410 can overtake the answer to the report.
+func TestReportOutlivesTheLeaseThatItEnds(t *testing.T) {
+	t.Parallel()
+	renewing, reported := make(chan struct{}), make(chan struct{})
+	heard := make(chan bool, 1)
+	submitter := start(t, time.Minute, func(step string, hub http.Handler, w http.ResponseWriter, r *http.Request) bool {
+		switch step {
+		case "renew":
+			close(renewing)
+			<-reported
+			w.WriteHeader(http.StatusGone)
+		case "finish":
+			hub.ServeHTTP(httptest.NewRecorder(), r)
+			close(reported)
+			select {
+			case <-r.Context().Done():
+				heard <- false
+			case <-time.After(300 * time.Millisecond):
+				heard <- true
+			}
+		default:
+			return false
+		}
+		return true
+	}, func(_ context.Context, job *runner.Job) (*runner.Result, error) {
+		<-renewing
+		return succeed(t, job, "x")
+	})
+	submitter.Submit(anyTask)
+	if !<-heard {
+		t.Error("the poller hung up on its own report")
+	}
+}

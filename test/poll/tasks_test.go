@@ -158,6 +158,7 @@ func TestEachKindOfFailure(t *testing.T) {
 		"processes":            {task("python", "import subprocess\nfor _ in range(100): subprocess.Popen(['sleep', '1000'])"), "64 processes", ""},
 		"disk":                 {task("bash", "for i in 1 2 3 4 5 6 7 8; do head -c 8000000 /dev/zero >$i; done; sleep 1000"), "disk", ""},
 		"artifact limit":       {task("bash", `echo made; head -c 2000000 /dev/zero >"$ARTIFACT_DIR/a"`), "artifact limit of 1048576 bytes", "made\n"},
+		"many empty artifacts": {task("bash", `cd "$ARTIFACT_DIR"; for i in $(seq 2100); do : >$i; done`), "artifact limit", ""},
 		"many small artifacts": {task("bash", `cd "$ARTIFACT_DIR"; for i in $(seq 1100); do echo >$i; done`), "artifact limit", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
