@@ -32,9 +32,13 @@ func reset(ctx context.Context, cmd *cli.Command) error {
 	if _, err := launch.Supervise(launch.Options{}); err != nil {
 		return hostError(err)
 	}
-	cfg, _, err := loadConfig(cmd, true)
+	cfg, warnings, err := loadConfig(cmd, true)
 	if err != nil {
 		return err
+	}
+	// An ignored key may have been meant to name another directory.
+	for _, warning := range warnings {
+		sayf("%s", warning)
 	}
 	err = datadir.Reset(cfg.DataDir, func() error {
 		if cmd.Bool("yes") {

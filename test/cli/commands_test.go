@@ -132,6 +132,7 @@ func TestReset(t *testing.T) {
 	sleeper.Stop()
 	wantMessage(t, env.Run("n\n", "reset"), 1, "Delete "+env.DataDir, "nothing was deleted")
 	wantMessage(t, env.Run("", "reset"), 1, "--yes")
+	wantMessage(t, env.With(t, "directory: /elsewhere").Run("n\n", "reset"), 1, `unknown key "directory"`)
 	if names := cachedNames(t, env); names == "" {
 		t.Error("a refused reset emptied the cache")
 	}
