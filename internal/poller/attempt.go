@@ -30,10 +30,12 @@ type attempt struct {
 	log   *slog.Logger
 	// leased ends when the lease is lost, and wanted also when the task is canceled.
 	leased, wanted context.Context
+	// suspect says that the task could not run, for a cause that may be the host's.
+	suspect bool
 }
 
 // attempt takes a lease from start to report. The end of stop kills the code; that of reporting ends the rest.
-func (p *poller) attempt(stop, reporting context.Context, lease *protocol.Lease) {
+func (p *poller) attempt(stop, reporting context.Context, lease *protocol.Lease) (suspect bool) {
 	leased, lose := context.WithCancelCause(reporting)
 	wanted, cancel := context.WithCancelCause(leased)
 	a := &attempt{poller: p, lease: held{p.client, lease}, log: p.Log.With("task", lease.TaskID), leased: leased, wanted: wanted}
@@ -44,7 +46,7 @@ func (p *poller) attempt(stop, reporting context.Context, lease *protocol.Lease)
 
 	if err := a.lease.start(leased); err != nil {
 		a.log.Warn("task not started", "error", err)
-		return
+		return false
 	}
 	a.log.Info("task started")
 	began := time.Now()
@@ -57,9 +59,10 @@ func (p *poller) attempt(stop, reporting context.Context, lease *protocol.Lease)
 	}
 	if err != nil {
 		a.log.Warn("task not reported", "status", report.Status, "error", err)
-		return
+	} else {
+		a.log.Info("task finished", "status", report.Status, "duration", time.Since(began).Round(time.Millisecond))
 	}
-	a.log.Info("task finished", "status", report.Status, "duration", time.Since(began).Round(time.Millisecond))
+	return a.suspect
 }
 
 // keepLease renews until the lease ends, and returns why it did. An outage does not end it: only the
@@ -140,7 +143,7 @@ func (a *attempt) runJob(ctx context.Context, job *runner.Job, upload bool) prot
 	case cause != nil:
 		return protocol.Report{Status: protocol.Failed, Error: "The poller was stopped while the task was running", Interrupted: true}
 	}
-	if !errors.Is(err, runner.ErrInvalid) && !errors.Is(err, runner.ErrTooLarge) {
+	if a.suspect = !errors.Is(err, runner.ErrInvalid) && !errors.Is(err, runner.ErrTooLarge); a.suspect {
 		a.log.Warn("task could not run", "error", secretsOf(a.lease.Task.Variables).hide(err.Error()))
 	}
 	return notRun(err)

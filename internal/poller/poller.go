@@ -27,7 +27,9 @@ type Options struct {
 	Config *config.Config
 	// Run is the runner's.
 	Run func(context.Context, *runner.Job) (*runner.Result, error)
-	Log *slog.Logger
+	// Probe fails if this host cannot start a sandbox.
+	Probe func(context.Context) error
+	Log   *slog.Logger
 }
 
 type poller struct {
@@ -104,7 +106,9 @@ func (p *poller) work(ctx context.Context) error {
 			break
 		}
 		running.Go(func() {
-			p.attempt(ctx, reporting, lease)
+			if suspect := p.attempt(ctx, reporting, lease); suspect {
+				p.awaitHost(ctx)
+			}
 			<-slots
 		})
 	}
@@ -112,6 +116,22 @@ func (p *poller) work(ctx context.Context) error {
 	defer time.AfterFunc(p.Config.ShutdownTimeout, giveUp).Stop()
 	running.Wait()
 	return err
+}
+
+// awaitHost returns once a sandbox starts. A broken host fails tasks far faster than the sound ones run
+// them, and would otherwise take the whole queue.
+func (p *poller) awaitHost(ctx context.Context) {
+	err := p.Probe(ctx)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	p.Log.Error("this host cannot start a sandbox, so a slot takes no tasks until it can: run `sandboxd doctor`", "error", err)
+	for pause := quiet; sleep(ctx, pause); pause = min(2*pause, longestPause) {
+		if p.Probe(ctx) == nil {
+			p.Log.Info("this host starts sandboxes again")
+			return
+		}
+	}
 }
 
 // claim takes a slot, and then waits for a task.

@@ -3,6 +3,7 @@ package poller_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -36,11 +37,15 @@ type fault func(step string, hub http.Handler, w http.ResponseWriter, r *http.Re
 func options(url string, run runFunc) poller.Options {
 	cfg := config.Default()
 	cfg.URL, cfg.Token, cfg.DefaultLanguage, cfg.Concurrency, cfg.ShutdownTimeout = url, hubtest.RunnerToken, "python", 1, time.Second
-	return poller.Options{Config: cfg, Run: run, Log: slog.New(slog.DiscardHandler)}
+	return poller.Options{Config: cfg, Run: run, Probe: func(context.Context) error { return nil }, Log: slog.New(slog.DiscardHandler)}
 }
 
 // start runs a hub and a poller, and returns the hub's submitter.
 func start(t *testing.T, lease time.Duration, between fault, run runFunc) hubtest.Client {
+	return startWith(t, lease, between, func(url string) poller.Options { return options(url, run) })
+}
+
+func startWith(t *testing.T, lease time.Duration, between fault, optionsFor func(url string) poller.Options) hubtest.Client {
 	handler, _ := hubtest.Open(t, t.TempDir(), func(o *hub.Options) { o.Lease = lease })
 	direct := httptest.NewServer(handler)
 	t.Cleanup(direct.Close)
@@ -56,7 +61,7 @@ func start(t *testing.T, lease time.Duration, between fault, run runFunc) hubtes
 	var polling sync.WaitGroup
 	t.Cleanup(polling.Wait)
 	polling.Go(func() {
-		if err := poller.Poll(t.Context(), options(faulty.URL, run)); err != nil {
+		if err := poller.Poll(t.Context(), optionsFor(faulty.URL)); err != nil {
 			t.Error(err)
 		}
 	})
@@ -259,5 +264,41 @@ func TestReportOutlivesTheLeaseThatItEnds(t *testing.T) {
 	submitter.Submit(anyTask)
 	if !<-heard {
 		t.Error("the poller hung up on its own report")
+	}
+}
+
+func TestBrokenHostLeavesTheQueueToOthers(t *testing.T) {
+	t.Parallel()
+	var mended atomic.Bool
+	var probes atomic.Int32
+	host := func(context.Context) error {
+		if probes.Add(1); mended.Load() {
+			return nil
+		}
+		return errors.New("the cgroup is gone")
+	}
+	noFault := func(string, http.Handler, http.ResponseWriter, *http.Request) bool { return false }
+	submitter := startWith(t, time.Minute, noFault, func(url string) poller.Options {
+		opts := options(url, func(ctx context.Context, job *runner.Job) (*runner.Result, error) {
+			if err := host(ctx); err != nil {
+				return nil, err
+			}
+			return succeed(t, job, "x")
+		})
+		opts.Probe = host
+		return opts
+	})
+	if state := submitter.Final(submitter.Submit(anyTask)); state.Error != "Code did not run: the cgroup is gone" {
+		t.Errorf("the first task: %+v", state)
+	}
+	id := submitter.Submit(anyTask)
+	before := probes.Load()
+	sandboxtest.WaitFor(t, "more probes", func() bool { return probes.Load() > before+1 || submitter.State(id).Status.Final() })
+	if state := submitter.State(id); state.Status != protocol.Pending {
+		t.Errorf("while the host is broken: %+v", state)
+	}
+	mended.Store(true)
+	if state := submitter.Final(id); state.Status != protocol.Success {
+		t.Errorf("once it is mended: %+v", state)
 	}
 }

@@ -109,6 +109,20 @@ func TestImageOfTheTask(t *testing.T) {
 	h.succeed(task("bash", "test -e /etc/debian_version", "CODE_IMAGE="+sandboxtest.Image(t, "debian")))
 }
 
+func TestNetworkOfTheTask(t *testing.T) {
+	const interfaces = "grep -c : /proc/net/dev"
+	h := startBoth(t, "")
+	for network, want := range map[string]string{"": "1\n", "Bridge": "2\n"} {
+		if _, log := h.succeed(task("bash", interfaces, "CODE_NETWORK="+network)); !strings.HasSuffix("\n"+log, "\n"+want) {
+			t.Errorf("CODE_NETWORK=%s: log = %q, want %q", network, log, want)
+		}
+	}
+	h = startBoth(t, "allow_network_override: false")
+	if state := h.Final(h.Submit(task("bash", interfaces, "CODE_NETWORK=bridge"))); !strings.Contains(state.Error, "allow_network_override") {
+		t.Errorf("state = %+v", state)
+	}
+}
+
 func TestArtifacts(t *testing.T) {
 	const code = `cd "$ARTIFACT_DIR"; mkdir -p a/b; echo top >top.txt; echo deep >"a/b/ü x"; : >a/.empty
 		ln -s /etc/passwd link; head -c 3000000 /dev/zero >a/big`
