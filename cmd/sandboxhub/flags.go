@@ -97,6 +97,15 @@ func (s *settings) complete() error {
 	return s.Validate()
 }
 
+// unsetEmptyVariables makes "NAME=" mean the default, as it does for sandboxd.
+func unsetEmptyVariables() {
+	for _, entry := range os.Environ() {
+		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "SANDBOXHUB_") && strings.TrimSpace(value) == "" {
+			_ = os.Unsetenv(name) // it cannot fail on Linux
+		}
+	}
+}
+
 func variable(flag string) cli.ValueSourceChain {
 	return cli.EnvVars("SANDBOXHUB_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
 }

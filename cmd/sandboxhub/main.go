@@ -23,6 +23,7 @@ const shutdownTimeout = 10 * time.Second
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	unsetEmptyVariables()
 	err := command().Run(ctx, os.Args)
 	stop()
 	if err != nil {

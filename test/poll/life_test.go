@@ -190,6 +190,12 @@ func TestHubThatCannotWorkSaysWhy(t *testing.T) {
 	}
 }
 
+func TestHubTakesAnEmptyVariableAsUnset(t *testing.T) {
+	cmd := hubCommand(t, "--addr", "127.0.0.1:0", "--data-dir", t.TempDir())
+	cmd.Env = slices.Concat(cmd.Env, []string{"SANDBOXHUB_LEASE=", "SANDBOXHUB_LOG_FORMAT=", "SANDBOXHUB_MAX_QUEUED="})
+	awaitLog(t, sandboxtest.Start(t, cmd), "msg=listening")
+}
+
 func TestExample(t *testing.T) {
 	h := startBoth(t, "")
 	example, err := filepath.Abs("../../examples/poller")
