@@ -109,6 +109,20 @@ func TestImageOfTheTask(t *testing.T) {
 	h.succeed(task("bash", "test -e /etc/debian_version", "CODE_IMAGE="+sandboxtest.Image(t, "debian")))
 }
 
+func TestNetworkOfTheTask(t *testing.T) {
+	const interfaces = "grep -c : /proc/net/dev"
+	h := startBoth(t, "")
+	for network, want := range map[string]string{"": "1\n", "Bridge": "2\n"} {
+		if _, log := h.succeed(task("bash", interfaces, "CODE_NETWORK="+network)); !strings.HasSuffix("\n"+log, "\n"+want) {
+			t.Errorf("CODE_NETWORK=%s: log = %q, want %q", network, log, want)
+		}
+	}
+	h = startBoth(t, "allow_network_override: false")
+	if state := h.Final(h.Submit(task("bash", interfaces, "CODE_NETWORK=bridge"))); !strings.Contains(state.Error, "allow_network_override") {
+		t.Errorf("state = %+v", state)
+	}
+}
+
 func TestArtifacts(t *testing.T) {
 	const code = `cd "$ARTIFACT_DIR"; mkdir -p a/b; echo top >top.txt; echo deep >"a/b/ü x"; : >a/.empty
 		ln -s /etc/passwd link; head -c 3000000 /dev/zero >a/big`
@@ -158,6 +172,7 @@ func TestEachKindOfFailure(t *testing.T) {
 		"processes":            {task("python", "import subprocess\nfor _ in range(100): subprocess.Popen(['sleep', '1000'])"), "64 processes", ""},
 		"disk":                 {task("bash", "for i in 1 2 3 4 5 6 7 8; do head -c 8000000 /dev/zero >$i; done; sleep 1000"), "disk", ""},
 		"artifact limit":       {task("bash", `echo made; head -c 2000000 /dev/zero >"$ARTIFACT_DIR/a"`), "artifact limit of 1048576 bytes", "made\n"},
+		"many empty artifacts": {task("bash", `cd "$ARTIFACT_DIR"; for i in $(seq 2100); do : >$i; done`), "artifact limit", ""},
 		"many small artifacts": {task("bash", `cd "$ARTIFACT_DIR"; for i in $(seq 1100); do echo >$i; done`), "artifact limit", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
