@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/sandboxd/sandboxd/internal/workspace"
@@ -18,20 +16,17 @@ const tarHeaderBytes = 512
 func (a *attempt) upload(dir *workspace.Dir) error {
 	limit := min(a.Config.MaxArtifactBytes, a.lease.MaxArtifactBytes)
 	overLimit := fmt.Errorf("they are over the artifact limit of %d bytes", limit)
-	// Each file costs a header too, so a million empty ones with long names cannot fill our memory.
-	var files []workspace.Entry
-	left := limit
-	err := dir.EachFile(".", func(file workspace.Entry) error {
-		if left -= int64(max(tarHeaderBytes, len(file.Path))); file.Size > left {
-			return overLimit
-		}
-		left, files = left-file.Size, append(files, file)
-		return nil
-	})
+	files, err := dir.Files(".")
 	if err != nil || len(files) == 0 {
 		return err
 	}
-	slices.SortFunc(files, func(a, b workspace.Entry) int { return strings.Compare(a.Path, b.Path) })
+	left := limit
+	for _, file := range files {
+		if left -= tarHeaderBytes; file.Size > left {
+			return overLimit
+		}
+		left -= file.Size
+	}
 
 	// What is wrong with the files ends the tries, where what is wrong with the network does not.
 	ctx, abort := context.WithCancelCause(a.wanted)

@@ -156,6 +156,18 @@ func TestChangedHoldsOnlyTheFirstOfManyFiles(t *testing.T) {
 	}
 }
 
+func TestFilesRefusesAnEndlessList(t *testing.T) {
+	dir, root := newDir(t)
+	deep := strings.Repeat(strings.Repeat("d", 250)+"/", 14)
+	put(t, dir, deep+"first", "1")
+	for link := range maxListing / len(deep) {
+		must(t, os.Link(root+"/"+deep+"first", fmt.Sprint(root, "/", deep, link)))
+	}
+	if _, err := dir.Files("."); err == nil || !strings.Contains(err.Error(), "too many files") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestCopyFromKeepsModesAndLinks(t *testing.T) {
 	source, from := newDir(t)
 	target, to := newDir(t)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -76,10 +77,17 @@ func (d *Dir) walk(name string, single func(*unix.Stat_t) error, visit func(*fst
 	return fstree.Walk(fd, ".", fstree.Visitor{Visit: visit})
 }
 
+// maxListing bounds the memory of Files. Hard links make files, with long paths, for next to no disk.
+const maxListing = 128 << 20
+
 // Files gives the regular files at or below a path, sorted. Links below it are not followed.
 func (d *Dir) Files(unsafeName string) ([]Entry, error) {
 	var entries []Entry
+	listed := 0
 	err := d.EachFile(unsafeName, func(entry Entry) error {
+		if listed += len(entry.Path) + int(unsafe.Sizeof(entry)); listed > maxListing {
+			return fmt.Errorf("there are too many files: their list passed %d MiB at %d of them", maxListing>>20, len(entries))
+		}
 		entries = append(entries, entry)
 		return nil
 	})
