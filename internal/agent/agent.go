@@ -1,12 +1,9 @@
 package agent
 
 import (
-	"encoding/binary"
 	"runtime"
 	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // socket is the agent's end of its socket pair.
@@ -17,7 +14,7 @@ const collectAfter = 256 << 10
 
 func init() {
 	// The marker alone could be a job's variable, in a command that runs this binary.
-	if _, ok := syscall.Getenv(marker); ok && unix.Getpid() == 1 {
+	if _, ok := syscall.Getenv(marker); ok && syscall.Getpid() == 1 {
 		serve()
 	}
 }
@@ -34,37 +31,40 @@ type agent struct {
 
 // serve never returns. When the supervisor closes the socket, or anything fails, it exits, and so ends the sandbox.
 func serve() {
-	unix.CloseOnExec(socket)
+	syscall.CloseOnExec(socket)
 	var a agent
-	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	must(err)
+	wake, _, errno := syscall.RawSyscall(syscall.SYS_EVENTFD2, 0, syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
+	if errno != 0 {
+		must(errno)
+	}
 	// A sealed binary cannot be read, which makes us undumpable and our files in /proc root's. No command runs yet.
-	must(unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0))
-	a.oomScore, err = unix.Open("/proc/self/oom_score_adj", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	setDumpable(1)
+	var err error
+	a.oomScore, err = syscall.Open("/proc/self/oom_score_adj", syscall.O_RDWR|syscall.O_CLOEXEC, 0)
 	must(err)
 	a.ownScore = make([]byte, 8)
-	n, err := unix.Read(a.oomScore, a.ownScore)
+	n, err := syscall.Read(a.oomScore, a.ownScore)
 	must(err)
 	a.ownScore = a.ownScore[:n]
 	// Commands share our uid. This keeps them out of our memory and our descriptors.
-	must(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
-	must(unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("sandboxd-agent\x00"))), 0, 0, 0))
-	catchSignals(wake)
+	setDumpable(0)
+	_, _, _ = syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_NAME, uintptr(unsafe.Pointer(unsafe.StringData("sandboxd-agent\x00"))), 0)
+	catchSignals(int(wake))
 	a.clean = findTraces()
 
-	fds := []unix.PollFd{{Fd: socket, Events: unix.POLLIN}, {Fd: int32(wake), Events: unix.POLLIN}}
+	fds := []pollFD{{fd: socket, events: pollIn}, {fd: int32(wake), events: pollIn}}
 	for {
-		if _, err := unix.Poll(fds, -1); err == unix.EINTR {
+		if errno := poll(fds); errno == syscall.EINTR {
 			continue
-		} else {
-			must(err)
+		} else if errno != 0 {
+			must(errno)
 		}
-		if fds[1].Revents != 0 {
+		if fds[1].revents != 0 {
 			var count [8]byte
-			_, _ = unix.Read(wake, count[:])
+			_, _ = syscall.Read(int(wake), count[:])
 			a.reap()
 		}
-		if fds[0].Revents != 0 {
+		if fds[0].revents != 0 {
 			a.obey(receive())
 		}
 	}
@@ -72,36 +72,36 @@ func serve() {
 
 func must(err error) {
 	if err != nil {
-		unix.Exit(1)
+		syscall.Exit(1)
 	}
 }
 
-func receive() (kind uint32, body []byte, fds []int) {
+func receive() (kind uint64, body []byte, fds []int) {
 	var header [headerSize]byte
 	var control [64]byte
-	n, controlSize, _, _, err := unix.Recvmsg(socket, header[:], control[:], unix.MSG_CMSG_CLOEXEC)
+	n, controlSize, _, _, err := syscall.Recvmsg(socket, header[:], control[:], syscall.MSG_CMSG_CLOEXEC)
 	must(err)
-	if messages, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
-		fds, _ = unix.ParseUnixRights(&messages[0])
+	if messages, _ := syscall.ParseSocketControlMessage(control[:controlSize]); len(messages) > 0 {
+		fds, _ = syscall.ParseUnixRights(&messages[0])
 	}
 	fill(header[n:])
-	body = make([]byte, binary.LittleEndian.Uint32(header[4:]))
+	body = make([]byte, number(header[4:]))
 	fill(body)
-	return binary.LittleEndian.Uint32(header[:]), body, fds
+	return number(header[:4]), body, fds
 }
 
 func fill(b []byte) {
 	for len(b) > 0 {
-		n, err := unix.Read(socket, b)
+		n, err := syscall.Read(socket, b)
 		must(err)
 		if n == 0 {
-			unix.Exit(0)
+			syscall.Exit(0)
 		}
 		b = b[n:]
 	}
 }
 
-func (a *agent) obey(kind uint32, body []byte, fds []int) {
+func (a *agent) obey(kind uint64, body []byte, fds []int) {
 	a.garbage += 4*len(body) + 2048
 	switch kind {
 	case orderFilter:
@@ -110,32 +110,25 @@ func (a *agent) obey(kind uint32, body []byte, fds []int) {
 		a.start(body, fds)
 	case orderSignal:
 		if a.command != 0 {
-			_ = unix.Kill(-a.command, unix.Signal(body[0]))
+			_ = syscall.Kill(-a.command, syscall.Signal(body[0]))
 		}
 	case orderSignalAll:
-		_ = unix.Kill(-1, unix.Signal(body[0]))
+		_ = syscall.Kill(-1, syscall.Signal(body[0]))
 	}
 }
 
 func send(r Report) {
-	_, err := unix.Write(socket, r.encode())
+	_, err := syscall.Write(socket, r.encode())
 	must(err)
-}
-
-func loadFilter(program []byte) unix.Errno {
-	prog := unix.SockFprog{Len: uint16(len(program) / unix.SizeofSockFilter), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	_, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&prog)))
-	return errno
 }
 
 // reap collects every child that has ended. Once the command is among them, it ends all the others and reports.
 func (a *agent) reap() {
-	for flags := unix.WNOHANG; ; {
-		var status unix.WaitStatus
-		var usage unix.Rusage
-		pid, err := unix.Wait4(-1, &status, flags|unix.WALL, &usage)
-		if err == unix.EINTR {
+	for flags := syscall.WNOHANG; ; {
+		var status syscall.WaitStatus
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, flags|waitAll, &usage)
+		if err == syscall.EINTR {
 			continue
 		}
 		if pid <= 0 {
@@ -148,7 +141,7 @@ func (a *agent) reap() {
 		a.report.MaxRSS = max(a.report.MaxRSS, int64(usage.Maxrss)<<10)
 		if pid == a.command {
 			a.report.Status, a.command, flags = uint32(status), 0, 0
-			_ = unix.Kill(-1, unix.SIGKILL) // no fork can slip past this: the kernel holds the task list
+			_ = syscall.Kill(-1, syscall.SIGKILL) // no fork can slip past this: the kernel holds the task list
 		}
 	}
 }

@@ -1,29 +1,27 @@
 package agent
 
 import (
-	"strings"
+	"slices"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 func (a *agent) start(body []byte, fds []int) {
 	c, ok := parseCommand(body)
 	if !ok || len(fds) < 3 || a.command != 0 {
-		unix.Exit(1)
+		syscall.Exit(1)
 	}
 	name := c.Args[0]
 	err := a.spawn(c, fds)
 	if err != nil {
-		_, _ = unix.Write(fds[2], []byte("sandboxd: cannot run "+strings.ReplaceAll(name, "|", " or ")+": "+err.Error()+"\n"))
+		_, _ = syscall.Write(fds[2], []byte("sandboxd: cannot run "+name+": "+err.Error()+"\n"))
 	}
 	for _, fd := range fds {
-		_ = unix.Close(fd)
+		_ = syscall.Close(fd)
 	}
 	if err != nil {
 		// The exit codes are a shell's.
 		a.report.Status = 126 << 8
-		if err == unix.ENOENT {
+		if err == syscall.ENOENT {
 			a.report.Status = 127 << 8
 		}
 		a.finish()
@@ -33,7 +31,7 @@ func (a *agent) start(body []byte, fds []int) {
 func (a *agent) spawn(c Command, fds []int) (err error) {
 	var path string
 	if path, c.Args[0] = lookPath(c.Args[0], c.Env); path == "" {
-		return unix.ENOENT
+		return syscall.ENOENT
 	}
 	// In a session of its own, the command cannot signal us by its process group.
 	attr := syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: true}}
@@ -41,9 +39,9 @@ func (a *agent) spawn(c Command, fds []int) (err error) {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
 	// The command inherits the top score, so that at the memory limit the kernel picks it rather than us.
-	_, _ = unix.Write(a.oomScore, []byte("1000"))
+	_, _ = syscall.Write(a.oomScore, []byte("1000"))
 	a.command, err = syscall.ForkExec(path, c.Args, &attr)
-	_, _ = unix.Write(a.oomScore, a.ownScore)
+	_, _ = syscall.Write(a.oomScore, a.ownScore)
 	return err
 }
 
@@ -51,17 +49,17 @@ func (a *agent) spawn(c Command, fds []int) (err error) {
 func lookPath(names string, env []string) (path, name string) {
 	var search string
 	for _, v := range env {
-		if value, ok := strings.CutPrefix(v, "PATH="); ok {
-			search = value
+		if len(v) >= 5 && v[:5] == "PATH=" {
+			search = v[5:]
 		}
 	}
-	for name := range strings.SplitSeq(names, "|") {
-		if strings.Contains(name, "/") {
+	for _, name := range split(names, '|') {
+		if slices.Contains([]byte(name), '/') {
 			return name, name
 		}
-		for dir := range strings.SplitSeq(search, ":") {
-			var stat unix.Stat_t
-			if path := dir + "/" + name; unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Mode&0o111 != 0 {
+		for _, dir := range split(search, ':') {
+			var stat syscall.Stat_t
+			if path := dir + "/" + name; syscall.Stat(path, &stat) == nil && stat.Mode&syscall.S_IFMT == syscall.S_IFREG && stat.Mode&0o111 != 0 {
 				return path, name
 			}
 		}

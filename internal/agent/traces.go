@@ -1,17 +1,16 @@
 package agent
 
 import (
+	"syscall"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // traces is what a command can leave for the next one, apart from files that the supervisor sees.
 type traces struct {
 	// A command shares our uid, so it can change what the next one inherits from us.
-	limits    [unix.RLIMIT_RTTIME + 1]unix.Rlimit
-	cores     unix.CPUSet
-	scheduler unix.SchedAttr
+	limits    [16]syscall.Rlimit
+	cores     [128]byte
+	scheduler [7]uint64
 	ioClass   uintptr
 
 	segments, queues, semaphores int32
@@ -34,29 +33,27 @@ const (
 
 func findTraces() (t traces) {
 	for resource := range t.limits {
-		_ = unix.Getrlimit(resource, &t.limits[resource])
+		_ = syscall.Getrlimit(resource, &t.limits[resource])
 	}
-	_ = unix.SchedGetaffinity(0, &t.cores)
-	if attr, err := unix.SchedGetAttr(0, 0); err == nil {
-		t.scheduler = *attr
-	}
+	_, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_GETAFFINITY, 0, unsafe.Sizeof(t.cores), uintptr(unsafe.Pointer(&t.cores)))
+	_, _, _ = syscall.RawSyscall6(sysSchedGetattr, 0, uintptr(unsafe.Pointer(&t.scheduler)), unsafe.Sizeof(t.scheduler), 0, 0, 0)
 	const whoProcess = 1
-	t.ioClass, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_GET, whoProcess, 0, 0)
+	t.ioClass, _, _ = syscall.RawSyscall(syscall.SYS_IOPRIO_GET, whoProcess, 0, 0)
 
 	var info [16]int32
-	_, _, _ = unix.RawSyscall(unix.SYS_SHMCTL, 0, shmInfo, uintptr(unsafe.Pointer(&info)))
+	_, _, _ = syscall.RawSyscall(sysShmctl, 0, shmInfo, uintptr(unsafe.Pointer(&info)))
 	t.segments = info[0] // used_ids
-	_, _, _ = unix.RawSyscall(unix.SYS_MSGCTL, 0, msgInfo, uintptr(unsafe.Pointer(&info)))
+	_, _, _ = syscall.RawSyscall(sysMsgctl, 0, msgInfo, uintptr(unsafe.Pointer(&info)))
 	t.queues = info[0] // msgpool
-	_, _, _ = unix.RawSyscall6(unix.SYS_SEMCTL, 0, 0, semInfo, uintptr(unsafe.Pointer(&info)), 0, 0)
+	_, _, _ = syscall.RawSyscall6(sysSemctl, 0, 0, semInfo, uintptr(unsafe.Pointer(&info)), 0, 0)
 	t.semaphores = info[7] // semusz
 
 	var sizes [len(t.dirs)]int64
 	for i, dir := range [...]string{"/dev/shm", "/dev/mqueue", "/", "/workspace", "/tmp", "/code"} {
-		var stat unix.Stat_t
-		_ = unix.Stat(dir, &stat)
+		var stat syscall.Stat_t
+		_ = syscall.Stat(dir, &stat)
 		t.dirs[i].mode, sizes[i] = stat.Mode, stat.Size
-		t.dirs[i].xattrs, _ = unix.Listxattr(dir, nil)
+		t.dirs[i].xattrs, _ = syscall.Listxattr(dir, nil)
 	}
 	t.shm, t.mqueue = sizes[0], sizes[1]
 	return t

@@ -1,15 +1,11 @@
 // Package agent is pid 1 of every sandbox. It forks one command at a time, reaps, and reports.
 // The supervisor does not trust it: limits and kills are enforced from outside.
 //
-// The agent takes over in this package's init. As it imports neither os nor fmt, Go runs that before the init of
-// nearly every other package, which saves each sandbox their time and their memory. A test guards the imports.
+// The agent takes over in this package's init. As it imports little but syscall, not even strings, Go runs that before
+// the init of nearly every other package, which saves each sandbox their time and their memory. A test guards that.
 package agent
 
-import (
-	"encoding/binary"
-	"errors"
-	"strings"
-)
+import "errors"
 
 // Env makes the binary the agent. With one P and no collections of its own accord, Go needs no more threads,
 // which it could not have at the pids limit.
@@ -29,9 +25,9 @@ const (
 	headerSize     = 8
 )
 
-func order(kind uint32, body []byte) []byte {
-	b := binary.LittleEndian.AppendUint32(make([]byte, 0, headerSize+len(body)), kind)
-	return append(binary.LittleEndian.AppendUint32(b, uint32(len(body))), body...)
+func order(kind uint64, body []byte) []byte {
+	b := appendNumber(make([]byte, 0, headerSize+len(body)), kind, 4)
+	return append(appendNumber(b, uint64(len(body)), 4), body...)
 }
 
 // Filter orders a seccomp program to be loaded. The agent answers with a Report whose Status is an errno.
@@ -55,7 +51,7 @@ type Command struct {
 // Start orders the command to be run, with the descriptors that are sent along as 0, 1, 2 and so on.
 // The agent answers with a Report once the command, and all that it started, has ended.
 func (c Command) Start() []byte {
-	body := binary.LittleEndian.AppendUint32(make([]byte, 0, 1024), uint32(len(c.Args)))
+	body := appendNumber(make([]byte, 0, 1024), uint64(len(c.Args)), 4)
 	body = append(body, c.Dir...)
 	for _, list := range [][]string{c.Args, c.Env} {
 		for _, field := range list {
@@ -69,8 +65,7 @@ func parseCommand(body []byte) (c Command, ok bool) {
 	if len(body) < 4 {
 		return c, false
 	}
-	argc := uint64(binary.LittleEndian.Uint32(body))
-	fields := strings.Split(string(body[4:]), "\x00")
+	argc, fields := number(body[:4]), split(string(body[4:]), 0)
 	if argc == 0 || argc >= uint64(len(fields)) {
 		return c, false
 	}
@@ -91,12 +86,11 @@ type Report struct {
 const ReportSize = 24
 
 func (r Report) encode() []byte {
-	b := binary.LittleEndian.AppendUint32(make([]byte, 0, ReportSize), r.Status)
-	b = append(b, 0, 0, 0, 0)
+	b := appendNumber(make([]byte, 0, ReportSize), uint64(r.Status), 8)
 	if r.Dirty {
 		b[4] = 1
 	}
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, uint64(r.CPUMicros)), uint64(r.MaxRSS))
+	return appendNumber(appendNumber(b, uint64(r.CPUMicros), 8), uint64(r.MaxRSS), 8)
 }
 
 // ParseReport decodes what may come from an agent that a job has taken over.
@@ -104,10 +98,7 @@ func ParseReport(b []byte) (Report, error) {
 	if len(b) != ReportSize {
 		return Report{}, errors.New("the agent's report is cut short")
 	}
-	r := Report{
-		Status: binary.LittleEndian.Uint32(b), Dirty: b[4] != 0,
-		CPUMicros: int64(binary.LittleEndian.Uint64(b[8:])), MaxRSS: int64(binary.LittleEndian.Uint64(b[16:])),
-	}
+	r := Report{Status: uint32(number(b[:4])), Dirty: b[4] != 0, CPUMicros: int64(number(b[8:16])), MaxRSS: int64(number(b[16:]))}
 	if r.Status > 0xffff || uint64(r.CPUMicros|r.MaxRSS) >= 1<<50 {
 		return Report{}, errors.New("the agent's report is out of range")
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"go/build"
 	"reflect"
 	"slices"
 	"testing"
@@ -44,4 +45,11 @@ func FuzzReport(f *testing.F) {
 			t.Fatalf("%q was read as %+v, and that as %+v, %v", message, r, again, err)
 		}
 	})
+}
+
+func TestImportsLetTheAgentStartEarly(t *testing.T) {
+	pkg, err := build.ImportDir(".", 0)
+	if want := []string{"C", "errors", "runtime", "slices", "syscall", "unsafe"}; err != nil || !slices.Equal(pkg.Imports, want) {
+		t.Errorf("the imports are %q, %v; want %q", pkg.Imports, err, want)
+	}
 }

@@ -30,7 +30,13 @@ func (s *Sandbox) config(spec *Spec) *configs.Config {
 	// With a path libcontainer moves the process there. Without, it tries a name, is refused, and goes on.
 	cgroup := &oci.Cgroup{Path: s.group.Path(), Resources: &oci.Resources{}}
 	if cgroup.Path == "" {
-		cgroup.Name, cgroup.Rootless = "sandboxd-unused", true
+		cgroup.Parent, cgroup.Name, cgroup.Rootless = "/", "sandboxd-unused", true // a parent spares it looking ours up
+	}
+	readOnly := []string{"/proc/sys"}
+	masked := []string{"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/keys", "/proc/latency_stats", "/proc/scsi"}
+	if ids.Single { // only the host's root may use these, and only then can a sandbox be that
+		readOnly = append(readOnly, "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs")
+		masked = append(masked, "/proc/kcore", "/proc/timer_list")
 	}
 	return &configs.Config{
 		Rootfs:   s.root(),
@@ -62,9 +68,8 @@ func (s *Sandbox) config(spec *Spec) *configs.Config {
 				Data: fmt.Sprintf("mode=1777,size=%d,nr_inodes=8192", spec.Limits.Memory/2)},
 			{Source: "mqueue", Destination: "/dev/mqueue", Device: "mqueue", Flags: plain | unix.MS_NOEXEC},
 		},
-		ReadonlyPaths: []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"},
-		MaskPaths: []string{"/proc/acpi", "/proc/asound", "/proc/interrupts", "/proc/kcore", "/proc/keys",
-			"/proc/latency_stats", "/proc/scsi", "/proc/timer_list"},
+		ReadonlyPaths: readOnly,
+		MaskPaths:     masked,
 		Rlimits: []configs.Rlimit{
 			rlimit(unix.RLIMIT_NOFILE, maxOpenFiles),
 			rlimit(unix.RLIMIT_FSIZE, uint64(spec.MaxFileSize)),

@@ -52,6 +52,10 @@ type Engine struct {
 func NewEngine(ids userns.IDs, tree *cgroups.Tree, scratch string, base []File) (*Engine, error) {
 	go seccomp.Programs(true) //nolint:errcheck // compiles while the first sandbox starts, which sees the error
 
+	// libcontainer hands this to its child, which then starts no threads that it would stop again. Our own runtime has read it.
+	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
+		return nil, err
+	}
 	e := &Engine{ids: ids, cgroups: tree, scratch: scratch}
 	if tree.Version() != 2 {
 		// libcontainer would join every hierarchy, and slowly. Finding them read-only, it leaves them to us.

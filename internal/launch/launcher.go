@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/opencontainers/runc/libcontainer/exeseal"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandboxd/sandboxd/internal/cgroups"
@@ -135,21 +134,6 @@ func start(opts Options) (*exec.Cmd, *os.File, error) {
 		return nil, nil, fmt.Errorf("create a user namespace: %w (%s)", err, namespaceFix())
 	}
 	return cmd, ours, nil
-}
-
-// sealedCopy returns an unchangeable copy of the binary, where that is better than the overlay
-// which libcontainer would mount for each sandbox, or where a sandbox's users could not run the original.
-func sealedCopy(opts Options) (*os.File, error) {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return nil, err
-	}
-	defer self.Close()
-	info, err := self.Stat()
-	if err != nil || !opts.LongLived && info.Mode()&0o005 == 0o005 {
-		return nil, err
-	}
-	return exeseal.CloneBinary(self, info.Size(), "sandboxd", os.TempDir())
 }
 
 // everyCapability lists those of Linux 5.15.

@@ -132,6 +132,8 @@ func (p *pool) refill(s spec, root *root, missed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	k := p.kind(s)
+	// Once demand outruns the pool, jobs wait for starts anyway, and a pause would only leave cores idle.
+	swamped := missed && k.wanted == r.Config.StartAhead
 	if missed || k.wanted == 0 {
 		k.wanted = min(k.wanted+1, r.Config.StartAhead)
 	}
@@ -139,7 +141,9 @@ func (p *pool) refill(s spec, root *root, missed bool) {
 		root.hold()
 		r.background.Go(func() {
 			defer root.release()
-			p.awaitQuiet()
+			if !swamped {
+				p.awaitQuiet()
+			}
 			p.startAhead(s, root)
 			p.mu.Lock()
 			defer p.mu.Unlock()

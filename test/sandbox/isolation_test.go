@@ -31,6 +31,8 @@ func TestIsolation(t *testing.T) {
 		// The agent's memory, descriptors and binary are out of reach.
 		d.prints(shell(`for f in environ mem exe fd/3; do head -c1 /proc/1/$f 2>/dev/null && echo $f; done; true`), "")
 		d.prints(shell(`for f in /proc/sys/kernel/hostname /dev/new; do (echo x >$f) 2>/dev/null && echo $f; done; true`), "")
+		d.prints(shell(`for f in $(find /proc/sysrq-trigger /proc/irq /proc/bus /proc/fs -type f 2>/dev/null); do test ! -w $f || echo $f; done
+cat /proc/keys /proc/interrupts /proc/timer_list 2>/dev/null; head -c1 /proc/kcore 2>/dev/null; true`), "")
 
 		// Twice, as the second one-off finds its interpreter started ahead.
 		for range 2 {
