@@ -79,19 +79,21 @@ func installing(srv *sandboxtest.Server, code, name string, cached bool) (string
 	return reply.Stdout, err
 }
 
-// barePip installs a new package into dir, where a program finds it.
+// barePip installs a new package into dir, and runs a program that uses it.
 func barePip(t *testing.T, index, dir string) side {
 	python := bare(t, "python", dir)
 	return side{
-		name: "pip with no sandbox",
+		name: "pip, then Python, with no sandbox",
 		before: func() error {
 			return errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o755))
 		},
 		run: func(int) (string, error) {
-			return output(python.command([]string{"python3", "-m", "pip", "install", "--no-cache-dir", "--no-input",
-				"--disable-pip-version-check", "--index-url", index, "--target", dir, newPackage() + "==1.0"}))
+			if _, err := output(python.command([]string{"python3", "-m", "pip", "install", "--no-cache-dir", "--no-input",
+				"--disable-pip-version-check", "--index-url", index, "--target", dir, newPackage() + "==1.0"})); err != nil {
+				return "", err
+			}
+			return output(python.command([]string{"python3", "-c", useAnswers}))
 		},
-		after: func() (string, error) { return output(python.command([]string{"python3", "-c", useAnswers})) },
 	}
 }
 
@@ -99,7 +101,7 @@ func TestFirstInstall(t *testing.T) {
 	index := startIndex(t)
 	srv := install(t, "mirrors: {pip: '"+index+"'}", "python").Serve()
 	compare(t, row{
-		section: cold, work: "`/v1/run` with a first pip install", samples: 6, pause: 100 * time.Millisecond, want: answer, target: atMost(1.2),
+		section: cold, work: "`/v1/run` with a first pip install", samples: 12, pause: 100 * time.Millisecond, want: answer, target: atMost(1.2),
 		ours: side{run: func(int) (string, error) { return installing(srv, useAnswers, newPackage(), false) }},
 		peer: barePip(t, index, t.TempDir()),
 	})

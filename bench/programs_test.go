@@ -41,7 +41,11 @@ func TestCPUBound(t *testing.T) {
 }
 
 func TestFileHeavy(t *testing.T) {
+	// A sandbox's directory is new each time, so the peer's must be too: one that has grown before fills faster.
 	const code = `import os
+folder = os.urandom(8).hex()
+os.mkdir(folder)
+os.chdir(folder)
 names = [f"file{i}" for i in range(5000)]
 for name in names:
     with open(name, "wb") as f: f.write(b"x" * 4096)

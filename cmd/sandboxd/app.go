@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"runtime"
 
 	"github.com/urfave/cli/v3"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/sandboxd/sandboxd/internal/runner"
 	"github.com/sandboxd/sandboxd/internal/userns"
 )
+
+const heapFloor = 16 << 20
 
 // mode is what differs between the commands' starts.
 type mode struct {
@@ -51,6 +54,8 @@ func withRunner(m mode, do func(ctx context.Context, cmd *cli.Command, app *app)
 		if err != nil {
 			return hostError(err)
 		}
+		// With so small a heap, Go would collect several times in one large request. These pages are never touched.
+		defer runtime.KeepAlive(make([]byte, heapFloor))
 		ctx = cancelOnSignal(ctx)
 		a, err := newApp(cmd, m, host)
 		if err != nil {

@@ -75,12 +75,13 @@ type eventStream struct {
 }
 
 func (e *eventStream) send(name string, data any) {
-	line, err := encode(data)
+	err := encode(data, func(line []byte) error {
+		e.write(slices.Concat([]byte("event: "+name+"\ndata: "), line, []byte("\n")))
+		return nil
+	})
 	if err != nil {
 		e.hangUp()
-		return
 	}
-	e.write(slices.Concat([]byte("event: "+name+"\ndata: "), line, []byte("\n")))
 }
 
 func (e *eventStream) write(event []byte) {

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -107,21 +106,19 @@ func (s *server) maybeIdentified(handler workspaceHandler) echo.HandlerFunc {
 	}
 }
 
-// encode gives one line of JSON, with its newline.
-func encode(value any) ([]byte, error) {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
+// lineUser takes one line of JSON, with its newline. The bytes are the encoder's, so a long reply is not copied.
+type lineUser func(line []byte) error
+
+func (use lineUser) Write(line []byte) (int, error) { return len(line), use(line) }
+
+func encode(value any, use lineUser) error {
+	encoder := json.NewEncoder(use) // it writes each value in one piece
 	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return buffer.Bytes(), err
+	return encoder.Encode(value)
 }
 
 func reply(c echo.Context, status int, value any) error {
-	body, err := encode(value)
-	if err != nil {
-		return err
-	}
-	return send(c, status, body)
+	return encode(value, func(body []byte) error { return send(c, status, body) })
 }
 
 // send flushes, so that the client waits for neither the log nor the clean-up.

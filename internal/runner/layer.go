@@ -90,7 +90,11 @@ func (r *Runner) buildLayer(ctx context.Context, root *root, bd build, progress 
 }
 
 func (r *Runner) runBuild(ctx context.Context, below *root, bd build, log io.Writer, dst string) error {
-	b, err := r.startBox(spec{role: bd.role, network: bd.network}, below)
+	start := r.startBox
+	if bd.network { // one install is often followed by another, where a warm-up is not
+		start = r.pool.take
+	}
+	b, err := start(spec{root: below.key, role: bd.role, network: bd.network}, below)
 	if err != nil {
 		return err
 	}
