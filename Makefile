@@ -6,6 +6,7 @@ PKG ?= ./...
 VM_PKG ?= ./test/sandbox
 MODES ?= unit,login
 TIMEOUT ?= 20m
+FUZZTIME ?= 20s
 
 TAGS := netgo,osusergo,runc_nocriu
 LDFLAGS := -s -w -X github.com/sandboxd/sandboxd/internal/version.Version=$(VERSION)
@@ -20,7 +21,7 @@ export SANDBOXTEST_IMAGES := $(IMAGES)
 export SANDBOXTEST_KEEP := $(KEEP)
 
 .PHONY: build toolchain bin/sandboxd bin/sandboxhub run install dist clean
-.PHONY: test soak test-cpython test-vm test-vm-short test-deb test-install test-umoci check-vagrant lint bench
+.PHONY: test soak fuzz test-cpython test-vm test-vm-short test-deb test-install test-umoci check-vagrant lint bench
 .DELETE_ON_ERROR:
 
 build: bin/third-party-licenses
@@ -78,6 +79,11 @@ test-cpython: bin/sandboxd
 
 soak: bin/sandboxd
 	scripts/test ./test/faults -timeout 4h -run Soak -v -jobs 100000 -identities 1000 -idle 15s $(ARGS)
+
+fuzz: toolchain
+	git grep -o '^func Fuzz\w*' | while IFS=': ' read -r file _ name; do \
+		scripts/test ./$$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) </dev/null || exit; \
+	done
 
 check-vagrant:
 	@scripts/setup vagrant

@@ -27,7 +27,8 @@ var modules = strings.Fields(`multiprocessing_spawn multiprocessing_forkserver m
 const nobody = 65534
 
 // suite runs one module, with its log on stderr and its report on stdout.
-const suite = `python3 -m test --timeout 1800 --junit-xml /tmp/report.xml test_%s >&2; cat /tmp/report.xml`
+// The filter refuses UDP-Lite, and those tests then end the whole module without a report.
+const suite = `python3 -m test --timeout 900 -u network,walltime -i "*UDPLITE*" --junit-xml /tmp/report.xml test_%s >&2; cat /tmp/report.xml`
 
 // plain runs a shell line in a tree with no filter, no cgroup and no limits. It has a network namespace because
 // the suite looks names up, and a pid namespace because mounting /proc takes one.
@@ -47,8 +48,8 @@ mount -t proc proc root/proc
 ip link set lo up
 printf '127.0.0.1 localhost\n::1 ip6-localhost\n127.0.1.1 %s\n' "$(uname -n)" >root/etc/hosts
 chmod 644 root/etc/hosts
-sed -i "s/^nobody:x:65534:65534/nobody:x:$user/" root/etc/passwd # here the tree's ids are shifted
-sed -i "s/^nogroup:x:65534/nogroup:x:${user#*:}/" root/etc/group
+sed -i "s/^nobody:.:65534:65534/nobody:x:$user/" root/etc/passwd # here the tree's ids are shifted
+sed -i "s/^nogroup:.:65534/nogroup:x:${user#*:}/" root/etc/group
 env -i PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 setsid chroot --userspec="$user" root sh -c "cd /tmp; $line"
 `
 

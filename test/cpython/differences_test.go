@@ -19,4 +19,8 @@ func (d difference) covers(name string, inside result) bool {
 	return matches && strings.Contains(inside.detail, d.inside)
 }
 
-var differences = []difference{}
+var differences = []difference{
+	{"test_mmap.LargeMmapTests.*", "largefile", "no file may be longer than disk_limit, even a sparse one"},
+	{"test_resource.ResourceTest.test_fsize_ismax", "RLIM_INFINITY", "RLIMIT_FSIZE is disk_limit"},
+	{"test_os.CPUCountTests.test_process_cpu_count_affinity", "affinity1 - 1", "the count of cores follows cpus, not the affinity"},
+}
