@@ -82,7 +82,7 @@ soak: bin/sandboxd
 
 fuzz: toolchain
 	git grep -o '^func Fuzz\w*' | while IFS=': ' read -r file _ name; do \
-		scripts/test ./$$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) </dev/null || exit; \
+		go test -tags $(TAGS) ./$$(dirname $$file) -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) </dev/null || exit; \
 	done
 
 check-vagrant:

@@ -60,8 +60,8 @@ func AddPackages(old, added []string) []string {
 
 // splitLine keeps together what a separator does not really part: "a>=2,<3", "a >= 2", "a[b, c]", "a @ URL".
 func splitLine(line string) []string {
-	line, marker, hasMarker := strings.Cut(uncommented(line), ";")
-	line = strings.NewReplacer(`"`, "", "'", "").Replace(line)
+	line, marker, _ := strings.Cut(uncommented(line), ";")
+	line, marker = strings.NewReplacer(`"`, "", "'", "").Replace(line), strings.TrimSpace(uncommented(strings.TrimSpace(marker)))
 	var packages []string
 	var current strings.Builder
 	depth, comma := 0, false
@@ -92,8 +92,8 @@ func splitLine(line string) []string {
 		depth += strings.Count(word, "[") - strings.Count(word, "]")
 		comma = false
 	}
-	if hasMarker { // pip's environment marker runs to the end of its line
-		current.WriteString("; " + strings.TrimSpace(marker))
+	if marker != "" { // pip's environment marker runs to the end of its line
+		current.WriteString("; " + marker)
 	}
 	if current.Len() > 0 {
 		packages = append(packages, current.String())

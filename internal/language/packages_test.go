@@ -75,7 +75,7 @@ func TestSeparatorsAndOrderDoNotMatter(t *testing.T) {
 }
 
 func FuzzParsePackages(f *testing.F) {
-	for _, seed := range []string{"a>=2,<3 b[c, d]", "a @ b #c", "; -x", "'-r'", "\xff\xfe-\x00", "a[ -b", "a\r-b"} {
+	for _, seed := range []string{"a>=2,<3 b[c, d]", "a @ b #c", "; -x", "a;#", "'-r'", "\xff\xfe-\x00", "a[ -b", "a\r-b"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, list string) {
