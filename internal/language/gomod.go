@@ -61,7 +61,7 @@ func goModules() *Installer {
 // withImports adds what the code imports from other modules. The install gets these names, never the code.
 func withImports(deps Deps, sources map[string]string) (Deps, error) {
 	if deps.File == "" {
-		deps.File = strings.TrimSpace(Clean(sources["go.mod"]))
+		deps.File = strings.TrimSpace(cleanLines(sources["go.mod"]))
 	}
 	if len(deps.File) > MaxDepsBytes {
 		return Deps{}, fmt.Errorf("go.mod is over %d bytes", MaxDepsBytes)

@@ -79,7 +79,7 @@ func (l *Language) Resolve(lists []string, file string, sources map[string]strin
 	}
 	deps := Deps{Packages: packages}
 	if file != "" {
-		deps.File = strings.TrimSpace(Clean(file))
+		deps.File = strings.TrimSpace(cleanLines(file))
 	}
 	in := l.PackageManager()
 	switch {

@@ -27,6 +27,7 @@ func TestOnlyExactVersionsArePinned(t *testing.T) {
 		pinned               bool
 	}{
 		{"python", "a==1.0", "# note\nb==2 ; os_name == 'posix'\n", true},
+		{"python", "", "# note\rb>=2\r", false},
 		{"python", "a==1.*", "", false},
 		{"python", "a==1.0", "b>=2", false},
 		{"node", "@s/a@1.2.3", `{"dependencies": {"b": "2.0.0"}}`, true},

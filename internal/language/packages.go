@@ -25,7 +25,7 @@ func ParsePackages(lists ...string) ([]string, error) {
 		if size += len(list) + 1; size > MaxDepsBytes {
 			return nil, fmt.Errorf("the list of dependencies is over %d bytes", MaxDepsBytes)
 		}
-		for line := range strings.Lines(Clean(list)) {
+		for line := range strings.Lines(cleanLines(list)) {
 			packages = append(packages, splitLine(line)...)
 		}
 	}

@@ -22,7 +22,8 @@ func TestListsAsPeopleWriteThem(t *testing.T) {
 		"a @ https://host/a.whl#sha256=0 b":           "a @ https://host/a.whl#sha256=0|b",
 		"@types/node@22 zod@>=3 <4":                   "@types/node@22|zod@>=3 <4",
 		"github.com/google/uuid@v1.6.0, rake:13.0":    "github.com/google/uuid@v1.6.0|rake:13.0",
-		" ,\n": "",
+		"# mine\ra\rb":                                "a|b",
+		" ,\n":                                        "",
 	} {
 		if got, err := ParsePackages(list); err != nil || strings.Join(got, "|") != want {
 			t.Errorf("%q gave %q, %v; want %q", list, got, err, want)

@@ -14,3 +14,6 @@ func Clean(text string) string {
 	}
 	return strings.ReplaceAll(text, "\r\n", "\n")
 }
+
+// cleanLines also takes a lone CR for a line break. In code it could be part of a string.
+func cleanLines(text string) string { return strings.ReplaceAll(Clean(text), "\r", "\n") }
