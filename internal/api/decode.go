@@ -49,6 +49,7 @@ type decoder struct {
 	// strict makes an unknown field an error. Runbox's routes ignore them.
 	strict bool
 	files  *intake
+	held   *heldBody
 }
 
 func (d decoder) decode(r *http.Request) error {
@@ -61,7 +62,7 @@ func (d decoder) decode(r *http.Request) error {
 	case media != "" && media != jsonType && !strings.HasSuffix(media, "+json"):
 		return refuse(http.StatusUnsupportedMediaType, "send %s or %s, not %.100s (with curl, use --json or -F)", jsonType, multipartType, media)
 	}
-	body, err := io.ReadAll(r.Body)
+	body, err := io.ReadAll(d.held.reader(r.Body))
 	if err != nil {
 		return bodyError(err)
 	}
@@ -160,7 +161,7 @@ func (d decoder) decodeForm(r *http.Request, boundary string) error {
 			return badRequest("the field %q is given twice", part.field)
 		}
 		seen[part.field] = true
-		text, err := io.ReadAll(part)
+		text, err := io.ReadAll(d.held.reader(part))
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"syscall"
 
 	"github.com/labstack/echo/v4"
 
@@ -71,6 +72,9 @@ func requestTooLarge(limit int64) *failure {
 
 // bodyError blames the client for a body that could not be read.
 func bodyError(err error) *failure {
+	if known, ok := errors.AsType[*failure](err); ok {
+		return known
+	}
 	if limit, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return requestTooLarge(limit.Limit)
 	}
@@ -102,12 +106,14 @@ func classify(ctx context.Context, err error) *failure {
 		return badRequest("%v", err)
 	case errors.Is(err, runner.ErrNoREPL):
 		return refuse(http.StatusNotFound, "%v", err)
-	case errors.Is(err, runner.ErrTooLarge):
+	case errors.Is(err, runner.ErrTooLarge), errors.Is(err, workspace.ErrTooManyFiles):
 		return refuse(http.StatusRequestEntityTooLarge, "%v", err)
 	case errors.Is(err, runner.ErrBusy):
 		return conflict(codeBusy, err.Error())
 	case errors.Is(err, workspace.ErrQuota):
 		return conflict(codeQuota, err.Error())
+	case errors.Is(err, syscall.ENOSPC):
+		return conflict(codeQuota, "the server's disk is full")
 	case errors.Is(context.Cause(ctx), errShutdown):
 		err = errShutdown
 	case ctx.Err() != nil:

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -112,7 +113,7 @@ func (s *server) archive(c echo.Context, ws *workspace.Workspace) error {
 	if len(paths) == 0 || slices.Contains(paths, "") {
 		return errNoPath
 	}
-	files, err := s.gather(ws.Home, paths)
+	files, err := s.gather(c.Request().Context(), ws.Home, paths)
 	if err != nil {
 		return pathError(err)
 	}
@@ -124,7 +125,7 @@ func (s *server) archive(c echo.Context, ws *workspace.Workspace) error {
 }
 
 // gather lists the regular files at and below paths, sorted and each once. It stops as soon as they pass a limit.
-func (s *server) gather(home *workspace.Dir, paths []string) ([]workspace.Entry, error) {
+func (s *server) gather(ctx context.Context, home *workspace.Dir, paths []string) ([]workspace.Entry, error) {
 	files := map[string]workspace.Entry{}
 	var total int64
 	add := func(entry workspace.Entry) error {
@@ -137,7 +138,15 @@ func (s *server) gather(home *workspace.Dir, paths []string) ([]workspace.Entry,
 		files[entry.Path], total = entry, total+entry.Size
 		return nil
 	}
+	// Links give one tree any number of names, and each is another walk.
+	deadline := time.Now().Add(s.Config.ClientTimeout)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(paths))) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		if time.Now().After(deadline) {
+			return nil, refuse(http.StatusRequestEntityTooLarge, "finding the files took longer than client_timeout: name fewer paths")
+		}
 		if err := home.EachFile(name, add); err != nil {
 			return nil, err
 		}

@@ -21,10 +21,12 @@ func (s *server) runCode(c echo.Context, ws *workspace.Workspace) error {
 	return s.submit(c, ws, decoder{into: &request, strict: true}, func() (*runner.Job, error) { return s.runJob(&request) })
 }
 
-// submit reads a request, puts its attachments in place, and runs the job that build makes of it.
+// submit reads a request, and runs the job that build makes of it.
 func (s *server) submit(c echo.Context, ws *workspace.Workspace, body decoder, build func() (*runner.Job, error)) error {
 	body.files = s.attachments(ws)
 	defer body.files.Discard()
+	body.held = &heldBody{budget: s.bodies}
+	defer body.held.release()
 	if err := body.decode(c.Request()); err != nil {
 		return err
 	}
@@ -33,9 +35,8 @@ func (s *server) submit(c echo.Context, ws *workspace.Workspace, body decoder, b
 		return err
 	}
 	if job.Workspace = ws; ws != nil {
-		if err := body.files.commit(); err != nil {
-			return err
-		}
+		// Not sooner, or a job that is refused would replace files, and one that waits those of the job before it.
+		job.Admitted = body.files.commit
 	} else if len(body.files.files) > 0 {
 		job.Prepare = body.files.CopyTo
 	}

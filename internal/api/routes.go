@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -45,6 +46,9 @@ func (s *server) routes() http.Handler {
 
 	if s.MCP != nil {
 		e.Any("/mcp", s.identified(func(c echo.Context, ws *workspace.Workspace) error {
+			held := heldBody{budget: s.bodies}
+			defer held.release()
+			c.Request().Body = io.NopCloser(held.reader(c.Request().Body))
 			s.MCP(c.Response(), c.Request(), ws)
 			return nil
 		}))

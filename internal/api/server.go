@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sandboxd/sandboxd/internal/config"
 	"github.com/sandboxd/sandboxd/internal/runner"
 	"github.com/sandboxd/sandboxd/internal/workspace"
@@ -39,6 +41,8 @@ type server struct {
 	started time.Time
 	metrics *metrics
 	exec    execImage
+	// bodies is the budget of heldBody.
+	bodies *semaphore.Weighted
 	// requests is read-locked by each running request.
 	requests sync.RWMutex
 }
@@ -54,7 +58,7 @@ var errShutdown = errors.New("the server shut down before the request was done (
 
 // Serve answers requests until ctx ends, then lets those in progress finish. Nothing of it runs after it returns.
 func Serve(ctx context.Context, options Options) error {
-	s := &server{Options: options, started: time.Now()}
+	s := &server{Options: options, started: time.Now(), bodies: semaphore.NewWeighted(2 * min(options.Config.MaxRequestBytes, 1<<60))}
 	s.metrics = newMetrics(s.started, s.Runner.Stats)
 	s.exec.tried = make(chan struct{})
 	var err error

@@ -214,25 +214,3 @@ func (s *Sandbox) Destroy() error {
 	// libcontainer keeps nothing but its state directory.
 	return errors.Join(s.group.Remove(), fstree.RemoveAll(s.Scratch), fstree.RemoveAll(s.staged), fstree.RemoveAll(filepath.Join(stateDir, s.name)))
 }
-
-// DeletedBytes is the disk space of the files that the sandbox has deleted but holds open, which no walk finds.
-func (s *Sandbox) DeletedBytes() (total int64) {
-	var disk unix.Statfs_t
-	if unix.Statfs(s.Scratch, &disk) != nil {
-		return 0
-	}
-	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/root/proc/[0-9]*/fd/*", s.Pid))
-	seen := map[[2]uint64]bool{}
-	for _, path := range open {
-		var stat unix.Stat_t
-		var on unix.Statfs_t
-		if unix.Stat(path, &stat) != nil || stat.Nlink != 0 || stat.Blocks == 0 || seen[[2]uint64{stat.Dev, stat.Ino}] {
-			continue
-		}
-		if unix.Statfs(path, &on) == nil && (on.Fsid == disk.Fsid || on.Type == unix.OVERLAYFS_SUPER_MAGIC) {
-			seen[[2]uint64{stat.Dev, stat.Ino}] = true
-			total += fstree.Charge(&stat)
-		}
-	}
-	return total
-}

@@ -101,6 +101,10 @@ func (s *Store) obtain(ctx context.Context, l label, cached func() (*tree, error
 	create func(context.Context, *staging) (*tree, error),
 ) (t *tree, made bool, err error) {
 	return s.flights.do(ctx, l, func(ctx context.Context) (*tree, bool, error) {
+		if err := s.working.Acquire(ctx, 1); err != nil {
+			return nil, false, err
+		}
+		defer s.working.Release(1)
 		s.sweep()
 		work, err := s.claim(ctx, l.file())
 		if err != nil {
@@ -112,6 +116,7 @@ func (s *Store) obtain(ctx context.Context, l label, cached func() (*tree, error
 		}
 		t, err := create(ctx, work)
 		if err != nil {
+			s.Trim() // in case it was for want of space
 			return nil, false, err
 		}
 		if before, err := s.readBinding(l.file()); err == nil && before.id == t.id {
@@ -121,8 +126,7 @@ func (s *Store) obtain(ctx context.Context, l label, cached func() (*tree, error
 			t.Release()
 			return nil, false, err
 		}
-		// The new tree is good whether or not others can be removed; Prune reports such faults.
-		_ = s.trim()
+		s.Trim()
 		return t, true, nil
 	})
 }

@@ -34,7 +34,8 @@ func (s *Store) Load(ctx context.Context, path, name string, progress io.Writer)
 	if err != nil {
 		return loaded, fmt.Errorf("load %s: %w", path, err)
 	}
-	return loaded, s.trim()
+	s.Trim()
+	return loaded, nil
 }
 
 func (s *Store) load(ctx context.Context, path, name string, progress io.Writer) (loaded []Loaded, err error) {

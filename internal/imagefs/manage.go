@@ -182,13 +182,17 @@ func (s *Store) Prune(p Prune) ([]Entry, error) {
 	return removed, err
 }
 
-// trim deletes what can no longer be asked for, and then the least recently used of the layers and
-// callers' images until the rest fits the cap.
-func (s *Store) trim() error {
-	entries, err := s.entries()
-	if err != nil {
-		return err
+// Trim deletes what can no longer be asked for, and then the least recently used of the layers and
+// callers' images until the rest fits the cap. It reports no fault, as no job depends on it: Prune does.
+func (s *Store) Trim() {
+	if !s.trim() && s.opts.Crowded != nil {
+		s.opts.Crowded()
+		s.trim()
 	}
+}
+
+func (s *Store) trim() (fits bool) {
+	entries, _ := s.entries()
 	entries = slices.DeleteFunc(entries, Entry.operators)
 	dead := func(e Entry) bool { return len(e.bindings) == 0 || !e.Expires.IsZero() && time.Now().After(e.Expires) }
 	slices.SortFunc(entries, func(a, b Entry) int { return a.LastUsed.Compare(b.LastUsed) })
@@ -200,13 +204,11 @@ func (s *Store) trim() error {
 		if total <= s.opts.LayerCacheBytes && !dead(e) {
 			break
 		}
-		if err := s.drop(e, e.LastUsed); err == nil {
+		if s.drop(e, e.LastUsed) == nil {
 			total -= e.Size
-		} else if !errors.Is(err, ErrInUse) {
-			return err
 		}
 	}
-	return nil
+	return total <= s.opts.LayerCacheBytes
 }
 
 func (s *Store) dropLayersOf(removed, all []Entry) ([]Entry, error) {

@@ -179,12 +179,15 @@ func (r *registry) backOff(ctx context.Context, failures int, err error) error {
 	if failures < maxRetries && transient(err) {
 		return sleep(ctx, r.retryDelay<<failures)
 	}
+	passing := transient(err)
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
-		return r.explain(answer)
-	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = r.explain(answer)
+	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		// Not wrapped, as readers would take it for the end of the data.
-		return errors.New("the registry closed the connection early")
+		err = errors.New("the registry closed the connection early")
+	}
+	if passing {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
 }

@@ -13,12 +13,16 @@
 package imagefs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sandboxd/sandboxd/internal/userns"
 )
@@ -32,6 +36,8 @@ var (
 	ErrInUse = errors.New("in use")
 	// ErrTooLarge means that an image or layer is past a limit.
 	ErrTooLarge = errors.New("too large")
+	// ErrUnavailable means that the registry kept failing in a way that may pass.
+	ErrUnavailable = errors.New("the registry is unavailable")
 	// ErrNoSpace means that the disk is down to its reserve.
 	ErrNoSpace = errors.New("not enough disk space")
 )
@@ -49,6 +55,10 @@ type Options struct {
 	LayerCacheBytes int64
 	// Reserve is the free space that unpacking leaves on the disk.
 	Reserve int64
+	// MaxWork bounds the pulls and builds that this process does at once. Zero is no bound.
+	MaxWork int
+	// Crowded, if set, is asked to release what it can when held trees keep the cache over LayerCacheBytes.
+	Crowded func()
 }
 
 // Store is a cache of images and derived layers. It is safe for concurrent use.
@@ -56,6 +66,7 @@ type Store struct {
 	opts    Options
 	mirrors map[string][]endpoint
 	flights flights
+	working *semaphore.Weighted
 
 	stallTimeout time.Duration // how long a registry may say nothing
 	retryDelay   time.Duration // before the first retry; it doubles
@@ -79,6 +90,7 @@ func Open(opts Options) (*Store, error) {
 		opts:         opts,
 		mirrors:      mirrors,
 		flights:      flights{active: map[label]*flight{}},
+		working:      semaphore.NewWeighted(int64(cmp.Or(opts.MaxWork, math.MaxInt))),
 		stallTimeout: 30 * time.Second,
 		retryDelay:   250 * time.Millisecond,
 		maxFiles:     1_000_000,

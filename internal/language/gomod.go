@@ -12,6 +12,9 @@ import (
 // goModule is the module's name when the job brings no go.mod.
 const goModule = "sandbox"
 
+// maxImportsBytes is how far into a file its imports are looked for. A syntax tree is thirty times its text.
+const maxImportsBytes = 256 << 10
+
 const goPrepare = `set -e; mkdir -p ` + DepsDir + `; rm -f ` + DepsDir + `/go.*; cp ./* ` + DepsDir + `; cd ` + DepsDir + `
 [ -f go.mod ] || go mod init ` + goModule + ` 2>/dev/null`
 
@@ -77,7 +80,7 @@ func withImports(deps Deps, sources map[string]string) (Deps, error) {
 			continue
 		}
 		// The compiler reports bad syntax better than we could.
-		file, _ := parser.ParseFile(token.NewFileSet(), name, code, parser.ImportsOnly|parser.SkipObjectResolution)
+		file, _ := parser.ParseFile(token.NewFileSet(), name, code[:min(len(code), maxImportsBytes)], parser.ImportsOnly|parser.SkipObjectResolution)
 		for _, spec := range file.Imports {
 			pkg, _ := strconv.Unquote(spec.Path.Value)
 			host, _, _ := strings.Cut(pkg, "/")
@@ -85,11 +88,10 @@ func withImports(deps Deps, sources map[string]string) (Deps, error) {
 				deps.Imports = append(deps.Imports, pkg)
 			}
 		}
-	}
-	slices.Sort(deps.Imports)
-	deps.Imports = slices.Compact(deps.Imports)
-	if len(deps.Imports) > MaxPackages {
-		return Deps{}, fmt.Errorf("the code imports %d packages of other modules, more than the %d allowed", len(deps.Imports), MaxPackages)
+		slices.Sort(deps.Imports)
+		if deps.Imports = slices.Compact(deps.Imports); len(deps.Imports) > MaxPackages {
+			return Deps{}, fmt.Errorf("the code imports more packages of other modules than the %d allowed", MaxPackages)
+		}
 	}
 	return deps, nil
 }

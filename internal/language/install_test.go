@@ -1,9 +1,13 @@
 package language
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/fstest"
 )
@@ -100,5 +104,29 @@ func TestGoImportsHaveLimits(t *testing.T) {
 		if _, err := lookup(t, "go").Resolve(nil, "", sources); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestOddImagesDoNotHoldAnInstallUp(t *testing.T) {
+	dir := t.TempDir()
+	lists := filepath.Join(dir, "etc/apt/sources.list.d")
+	if err := errors.Join(os.MkdirAll(filepath.Dir(lists), 0o755), syscall.Mkfifo(lists, 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	many := fstest.MapFS{}
+	for i := range maxSourceLists + 1 {
+		many[fmt.Sprint("etc/apt/sources.list.d/", i)] = &fstest.MapFile{}
+	}
+	image, err := os.OpenRoot(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer image.Close()
+	plan, none := lookup(t, "bash").PackageManager().Plan, func(string) string { return "" }
+	if _, err := plan(Request{Image: image.FS(), Mirror: none}); err != nil {
+		t.Errorf("with a FIFO: %v", err)
+	}
+	if _, err := plan(Request{Image: many, Mirror: none}); err == nil || !strings.Contains(err.Error(), "more than 64 files") {
+		t.Errorf("with many lists: %v", err)
 	}
 }

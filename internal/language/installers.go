@@ -153,14 +153,23 @@ func apt(r Request) (Plan, error) {
 	}, nil
 }
 
+const maxSourceLists = 64
+
 // mirrored copies an image's lists of repositories, with the distribution's own archive replaced by the mirror.
 func mirrored(image fs.FS, mirror, archives string, patterns ...string) (map[string]string, error) {
 	archive := regexp.MustCompile(`https?://[^/\s]+/(` + archives + `)(/|\s|$)`)
 	files := map[string]string{}
 	for _, pattern := range patterns {
+		// The image may be a caller's. Opening a FIFO there would never return.
+		if info, err := fs.Stat(image, path.Dir(pattern)); err != nil || !info.IsDir() {
+			continue
+		}
 		names, err := fs.Glob(image, pattern)
 		if err != nil {
 			return nil, err
+		}
+		if len(names) > maxSourceLists {
+			return nil, fmt.Errorf("the image has more than %d files in /%s", maxSourceLists, path.Dir(pattern))
 		}
 		for _, name := range names {
 			if info, err := fs.Stat(image, name); err != nil || !info.Mode().IsRegular() || info.Size() > MaxDepsBytes {

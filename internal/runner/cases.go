@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -40,6 +41,14 @@ func (t *task) runCases(ctx context.Context, b **box) error {
 	r := t.runner
 	start := time.Now()
 	defer r.stats.spent("run", start)
+	// We make the copies, with no watchdog: one to keep, and one for each case.
+	if bytes, err := (*b).code.CopySize(); err != nil {
+		return err
+	} else if room := min((*b).diskLimit(), freeSpace(r.Data.Run)-r.Config.DiskReserve); bytes > room/2 {
+		t.result.Outcome = Outcome{ExitCode: 1, Reason: OutOfDisk, Message: fmt.Sprintf(
+			"the program's files are %s long, and disk_limit and disk_reserve leave no room for two copies", size(bytes))}
+		return nil
+	}
 	built, err := (*b).emptyDir("built")
 	if err != nil {
 		return err

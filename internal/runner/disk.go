@@ -31,6 +31,9 @@ type diskWatch struct {
 	walk       chan int64
 	walkStart  time.Time
 	nextWalk   time.Time
+	// pressed says that the disk is in its reserve, and written is what the sandbox had written when that began.
+	pressed bool
+	written int64
 }
 
 // resume goes on from an earlier call to the same command, which does not answer for what others wrote in between.
@@ -61,6 +64,16 @@ func (d *diskWatch) look() (time.Duration, ending) {
 			return 0, full
 		}
 	default:
+	}
+	// A deleted file that is only mapped, or on its way through a socket, is found by no walk. But it had to be written.
+	if free < reserve && d.firstFree-free > slack {
+		if written := d.box.WrittenBytes(); !d.pressed {
+			d.pressed, d.written = true, written
+		} else if written > d.written+slack {
+			return 0, full
+		}
+	} else {
+		d.pressed = false
 	}
 	// The last resort, for a walk that is too slow or space that none can find, stops whoever is running.
 	if free < reserve/2 && d.firstFree-free > reserve/4+slack {

@@ -40,7 +40,9 @@ func (t *task) addDeps(ctx context.Context, root *root) error {
 	if !t.lang.PackageManager().Pinned(t.deps) {
 		own.ttl = r.Config.UnpinnedTTL
 	}
-	return t.install(ctx, root, own)
+	err := t.install(ctx, root, own)
+	root.hasDeps = err == nil
+	return err
 }
 
 // layerRequest is one install. It holds all of the job that the install gets to see.

@@ -62,6 +62,8 @@ type Job struct {
 	// and a write that blocks holds the program up.
 	Stdout, Stderr, Progress io.Writer
 
+	// Admitted, if set, is called once the job is valid and has its turn and its slot.
+	Admitted func() error
 	// Prepare may fill a one-off's /workspace before the code runs.
 	Prepare func(*workspace.Dir) error
 	// Collect may read a one-off's ARTIFACT_DIR after the code ran, however it ended.

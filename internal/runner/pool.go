@@ -206,7 +206,14 @@ func (p *pool) evict(b *box, force bool) {
 	}
 }
 
-func (p *pool) close() {
+func (p *pool) close() { p.evictAll(true, func(*box) bool { return true }) }
+
+// releaseCache destroys the idle sandboxes that hold what callers brought into the cache.
+func (p *pool) releaseCache() {
+	p.evictAll(false, func(b *box) bool { return b.root.guest || b.root.hasDeps })
+}
+
+func (p *pool) evictAll(force bool, wanted func(*box) bool) {
 	p.mu.Lock()
 	var all []*box
 	for _, k := range p.kinds {
@@ -215,7 +222,9 @@ func (p *pool) close() {
 	p.mu.Unlock()
 	var group sync.WaitGroup
 	for _, b := range all {
-		group.Go(func() { p.evict(b, true) })
+		if wanted(b) {
+			group.Go(func() { p.evict(b, force) })
+		}
 	}
 	group.Wait()
 }

@@ -168,18 +168,6 @@ func (rs *repls) drop(live *repl, lost string) {
 	}
 }
 
-// sweep removes old records, until the runner closes.
-func (rs *repls) sweep() {
-	for {
-		rs.records.sweep()
-		select {
-		case <-time.After(rs.runner.Config.SweepInterval):
-		case <-rs.runner.life.Done():
-			return
-		}
-	}
-}
-
 func (rs *repls) close() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()

@@ -20,8 +20,8 @@ type root struct {
 	layers []*imagefs.Layer // the topmost first
 	key    string
 	warm   bool
-	// guest means that a caller named the image, and the operator does not list it.
-	guest bool
+	// guest means that a caller named the image, and the operator does not list it. With hasDeps, the job's packages are on top.
+	guest, hasDeps bool
 }
 
 func (r *root) add(layer *imagefs.Layer) {
@@ -86,11 +86,7 @@ func (r *root) readFile(name string) []byte {
 // prepareRoot gets the job's image and layers. It returns no root and no error if the install failed, which is a result.
 func (t *task) prepareRoot(ctx context.Context) (*root, error) {
 	start := time.Now()
-	var root *root
-	err := t.share(ctx, cmp.Or(t.Image, t.lang.Image), func() (err error) {
-		root, err = t.pullImage(ctx)
-		return err
-	})
+	root, err := t.pullImage(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -118,24 +114,46 @@ func (t *task) addLayers(ctx context.Context, root *root) (*root, error) {
 
 // pullImage holds an image that a caller named to the caller's rules.
 func (t *task) pullImage(ctx context.Context) (*root, error) {
-	r, ref := t.runner, strings.TrimSpace(t.Image)
+	r, named := t.runner, strings.TrimSpace(t.Image)
 	pull := imagefs.Pull{Policy: r.Config.PullPolicy, Progress: t.Progress}
-	if ref == "" {
-		return r.getImage(ctx, t.lang.Image, pull)
-	}
-	if !t.Trusted && len(r.languagesOf(ref)) == 0 {
-		listed := imagefs.Match(r.Config.AllowedImages, ref)
+	if named != "" && !t.Trusted && len(r.languagesOf(named)) == 0 {
+		listed := imagefs.Match(r.Config.AllowedImages, named)
 		if !listed && len(r.Config.AllowedImages) > 0 {
-			return nil, invalid("image %.200q is not in allowed_images", ref)
+			return nil, invalid("image %.200q is not in allowed_images", named)
 		}
 		pull.Dial, pull.Anonymous = r.policy.Dial, !listed
 	}
-	root, err := r.getImage(ctx, ref, pull)
-	if err != nil {
-		return nil, invalid("%v", err)
+	root, err := t.fetch(ctx, cmp.Or(named, t.lang.Image), pull)
+	switch {
+	case err == nil:
+		root.guest = pull.Anonymous
+	case errors.Is(err, imagefs.ErrNoSpace):
+		err = refusal{workspace.ErrQuota, err.Error()}
+	case named != "" && !errors.Is(err, imagefs.ErrUnavailable) && !errors.Is(err, errPullTimeout) && !errors.Is(err, ErrBusy):
+		err = invalid("%v", err) // trying again would not help
 	}
-	root.guest = pull.Anonymous
-	return root, nil
+	return root, err
+}
+
+// fetch lends the job's slot out only for an image that is not here.
+func (t *task) fetch(ctx context.Context, ref string, pull imagefs.Pull) (*root, error) {
+	r := t.runner
+	root, err := r.getImage(ctx, ref, imagefs.Pull{Policy: imagefs.PullNever, Anonymous: pull.Anonymous})
+	if pull.Policy == imagefs.PullNever || err == nil && pull.Policy != imagefs.PullAlways {
+		return root, err
+	}
+	if err == nil {
+		root.release()
+		return r.getImage(ctx, ref, pull)
+	}
+	err = t.share(ctx, ref, func() (err error) {
+		root, err = r.getImage(ctx, ref, pull)
+		return err
+	})
+	if err != nil && root != nil {
+		root.release()
+	}
+	return root, err
 }
 
 func (r *Runner) getImage(ctx context.Context, ref string, pull imagefs.Pull) (*root, error) {

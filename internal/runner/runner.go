@@ -75,6 +75,7 @@ func New(opts Options) (*Runner, error) {
 	r.images, err = imagefs.Open(imagefs.Options{
 		Dir: filepath.Join(opts.Data.Path, "images"), IDs: opts.IDs, Mirrors: c.RegistryMirrors,
 		MaxImageBytes: c.MaxImageBytes, LayerCacheBytes: c.LayerCacheBytes, Reserve: c.DiskReserve,
+		MaxWork: c.MaxConcurrency + 1, Crowded: r.pool.releaseCache, // the one is for a warm-up
 	})
 	if err != nil {
 		return nil, err
@@ -90,9 +91,22 @@ func New(opts Options) (*Runner, error) {
 		return nil, err
 	}
 	if opts.Serving {
-		r.background.Go(r.repls.sweep)
+		r.background.Go(r.sweep)
 	}
 	return r, nil
+}
+
+// sweep removes what has expired, until the runner closes.
+func (r *Runner) sweep() {
+	for {
+		r.repls.records.sweep()
+		r.images.Trim()
+		select {
+		case <-time.After(r.Config.SweepInterval):
+		case <-r.life.Done():
+			return
+		}
+	}
 }
 
 func (r *Runner) loadLanguages() (err error) {
@@ -161,6 +175,11 @@ func (r *Runner) Run(ctx context.Context, job *Job) (*Result, error) {
 	defer t.leaveSlot()
 	r.stats.spent("queue", start)
 
+	if job.Admitted != nil {
+		if err := job.Admitted(); err != nil {
+			return nil, err
+		}
+	}
 	run := t.run
 	if job.REPL != "" {
 		run = t.runInREPL

@@ -9,6 +9,9 @@ import (
 // queuePerSlot bounds the jobs that wait.
 const queuePerSlot = 64
 
+// retakeWait is how long a job that lent its slot out waits to have one again.
+const retakeWait = 30 * time.Second
+
 // slots bounds the jobs that run at once. Those that wait are served in order.
 type slots struct {
 	taken   chan struct{}
@@ -66,9 +69,12 @@ func (t *task) share(ctx context.Context, key string, get func() error) error {
 	select {
 	case r.slots.taken <- struct{}{}:
 		t.hasSlot = true
-	case <-ctx.Done(): // the job's first command ends at once
+		return nil
+	case <-time.After(retakeWait):
+		return ErrBusy
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return nil
 }
 
 func (s *slots) active() int { return len(s.taken) }

@@ -95,6 +95,9 @@ func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language
 	if ctx.Err() != nil {
 		return
 	}
+	if root.guest { // a caller's program wrote it
+		log = ""
+	}
 	r.Log.Warn("the warm-up failed, so this image's jobs will be slower", "language", lang.Name, "image", root.image.Digest,
 		"error", err, "output", strings.TrimSpace(log[max(len(log)-500, 0):]))
 	// If even this fails, the next job just tries again.

@@ -232,6 +232,15 @@ func (d *Dir) CopyFrom(source *Dir) error {
 	}})
 }
 
+// CopySize is about the disk space that a copy would take. That has no holes and no hard links.
+func (d *Dir) CopySize() (bytes int64, err error) {
+	err = fstree.Walk(d.fd, ".", fstree.Visitor{Visit: func(n *fstree.Node) error {
+		bytes = min(bytes+min(n.Stat.Size, 1<<60)+blockSize, 1<<61)
+		return nil
+	}})
+	return bytes, err
+}
+
 func (d *Dir) copyDir(name string, mode uint32) error {
 	fd, err := d.mkdirAll(name)
 	if err != nil {

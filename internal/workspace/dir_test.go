@@ -156,15 +156,18 @@ func TestChangedHoldsOnlyTheFirstOfManyFiles(t *testing.T) {
 	}
 }
 
-func TestFilesRefusesAnEndlessList(t *testing.T) {
+func TestEndlessListsAreRefused(t *testing.T) {
 	dir, root := newDir(t)
 	deep := strings.Repeat(strings.Repeat("d", 250)+"/", 14)
 	put(t, dir, deep+"first", "1")
 	for link := range maxListing / len(deep) {
 		must(t, os.Link(root+"/"+deep+"first", fmt.Sprint(root, "/", deep, link)))
 	}
-	if _, err := dir.Files("."); err == nil || !strings.Contains(err.Error(), "too many files") {
-		t.Errorf("got %v", err)
+	if _, err := dir.Files("."); !errors.Is(err, ErrTooManyFiles) {
+		t.Errorf("Files: %v", err)
+	}
+	if _, err := dir.List(deep); !errors.Is(err, ErrTooManyFiles) {
+		t.Errorf("List: %v", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -39,13 +40,32 @@ func sortEntries(entries []Entry) {
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Path, b.Path) })
 }
 
+// maxListing bounds a listing's memory. Hard links make files, with long paths, for next to no disk.
+const maxListing = 64 << 20
+
+// ErrTooManyFiles means that a listing would be too long.
+var ErrTooManyFiles = errors.New("there are too many files")
+
+type listing struct {
+	entries []Entry
+	bytes   int
+}
+
+func (l *listing) add(entry Entry) error {
+	if l.bytes += len(entry.Path) + int(unsafe.Sizeof(entry)); l.bytes > maxListing {
+		return fmt.Errorf("%w: their list passed %d MiB at %d of them", ErrTooManyFiles, maxListing>>20, len(l.entries))
+	}
+	l.entries = append(l.entries, entry)
+	return nil
+}
+
 // List gives one directory's entries by name. A link that stays inside is described as what it leads to.
 func (d *Dir) List(unsafeName string) ([]Entry, error) {
 	name, err := Clean(unsafeName)
 	if err != nil {
 		return nil, err
 	}
-	var entries []Entry
+	var found listing
 	err = d.walk(name, func(*unix.Stat_t) error { return badPath(name, "is not a directory") }, func(n *fstree.Node) error {
 		path, stat := join(name, n.Name), n.Stat
 		if stat.Mode&unix.S_IFMT == unix.S_IFLNK {
@@ -53,11 +73,10 @@ func (d *Dir) List(unsafeName string) ([]Entry, error) {
 				stat = target
 			}
 		}
-		entries = append(entries, newEntry(path, &stat))
-		return fs.SkipDir
+		return cmp.Or(found.add(newEntry(path, &stat)), fs.SkipDir)
 	})
-	sortEntries(entries)
-	return entries, err
+	sortEntries(found.entries)
+	return found.entries, err
 }
 
 // walk calls visit for all below name if that is a directory, and otherwise single.
@@ -77,22 +96,12 @@ func (d *Dir) walk(name string, single func(*unix.Stat_t) error, visit func(*fst
 	return fstree.Walk(fd, ".", fstree.Visitor{Visit: visit})
 }
 
-// maxListing bounds the memory of Files. Hard links make files, with long paths, for next to no disk.
-const maxListing = 128 << 20
-
 // Files gives the regular files at or below a path, sorted. Links below it are not followed.
 func (d *Dir) Files(unsafeName string) ([]Entry, error) {
-	var entries []Entry
-	listed := 0
-	err := d.EachFile(unsafeName, func(entry Entry) error {
-		if listed += len(entry.Path) + int(unsafe.Sizeof(entry)); listed > maxListing {
-			return fmt.Errorf("there are too many files: their list passed %d MiB at %d of them", maxListing>>20, len(entries))
-		}
-		entries = append(entries, entry)
-		return nil
-	})
-	sortEntries(entries)
-	return entries, err
+	var found listing
+	err := d.EachFile(unsafeName, found.add)
+	sortEntries(found.entries)
+	return found.entries, err
 }
 
 // EachFile is Files in no fixed order, for a caller that may stop early by returning an error.

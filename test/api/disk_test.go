@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
 
 const mib = 1 << 20
@@ -89,7 +91,7 @@ func TestACommandCannotFillTheDisk(t *testing.T) {
 }
 
 func TestTheReserveHoldsWithNoQuota(t *testing.T) {
-	env := fresh(t, "quota_bytes: 0")
+	env := sandboxtest.NewFresh(t, "quota_bytes: 0\nlanguages: {python: {warm_up: [\"true\"]}}")
 	c := serveEnv(t, env)
 	wantStatus(t, c.upload("older", "x"), 200)
 	c.Stop()
@@ -102,5 +104,10 @@ func TestTheReserveHoldsWithNoQuota(t *testing.T) {
 	wantStatus(t, full.delete(at("/v1/path", "files/older")), 200)
 	full.Stop()
 
-	fill(serveEnv(t, env, "--disk-reserve", fmt.Sprint(free-256*mib)), "for i in $(seq 1024); do head -c 4194304 /dev/zero >$i || exit; done")
+	nearlyFull := serveEnv(t, env, "--disk-reserve", fmt.Sprint(free-256*mib))
+	fill(nearlyFull, "for i in $(seq 1024); do head -c 4194304 /dev/zero >$i || exit; done")
+	// These files are deleted and closed, and live on in the mappings.
+	fill(nearlyFull, `python3 -c "import ctypes, tempfile
+for _ in range(1024):
+    with tempfile.TemporaryFile(dir='.') as f: f.write(bytes(4 << 20)); ctypes.CDLL(None).mmap(None, 4096, 1, 1, f.fileno(), None)"`)
 }

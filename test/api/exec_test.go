@@ -172,6 +172,45 @@ func TestTurnsAndSlots(t *testing.T) {
 	c.wantFile("order", "1\n2\n")
 }
 
+func TestAttachmentsLandOnlyWhenTheirCommandRuns(t *testing.T) {
+	c := serve(t, "")
+	wantStatus(t, c.upload("in", "older"), 200)
+	wantError(t, c.postForm("/v1/run", part{"language", "", "cobol"}, part{"code", "", "1"}, part{"files", "in", "refused"}), "bad_request", "cobol")
+	c.wantFile("files/in", "older")
+
+	first := c.hold(untilReleased)
+	queued := map[string]func() response{}
+	for _, content := range []string{"a", "b", "c"} {
+		body, contentType := form(t, part{"command", "", "cat files/in"}, part{"files", "in", content})
+		queued[content] = c.background(c.build(http.MethodPost, "/v1/exec", strings.NewReader(body), "Content-Type", contentType))
+	}
+	c.release()
+	wantStatus(t, first(), 200)
+	for content, wait := range queued {
+		equal(t, "the attachment", result(t, wait()).Stdout, content)
+	}
+}
+
+func TestLargeRequestsShareABudget(t *testing.T) {
+	c := serve(t, "max_request_bytes: 10MiB")
+	large := func(c *client, command string) *http.Request {
+		return c.build(http.MethodPost, "/v1/exec", strings.NewReader(toJSON(t, request{Command: command, Stdin: strings.Repeat("x", 9*mib)})))
+	}
+	holders, waits := []*client{c, c.another(t)}, []func() response{}
+	for _, holder := range holders {
+		waits = append(waits, holder.background(large(holder, "touch up; "+untilReleased)))
+		holder.awaitFile("up")
+	}
+	third := c.another(t)
+	wantError(t, third.Send(large(third, "true")), "busy", "max_request_bytes")
+	equal(t, "a small request", third.sh("echo in"), "in\n")
+	for i, holder := range holders {
+		holder.release()
+		wantStatus(t, waits[i](), 200)
+	}
+	wantStatus(t, third.Send(large(third, "true")), 200)
+}
+
 func TestAClientThatLeavesEndsItsCommand(t *testing.T) {
 	c := serve(t, "max_timeout: 1h\ndefault_timeout: 1h")
 	const command = "touch running; sleep 3000"

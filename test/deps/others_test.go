@@ -65,6 +65,18 @@ func TestNpm(t *testing.T) {
 	check(t, server.Run(identity, job), "2\n", true)
 }
 
+func TestNpmInAWorkspace(t *testing.T) {
+	env := sandboxtest.New(t, "network: bridge\nexec_image: "+sandboxtest.Image(t, "node"))
+	env.Vars = []string{"RUNBOX_NPM_REGISTRY=" + client(t, "npm", "config", "get", "registry")}
+	server, identity := env.Serve(), sandboxtest.Identity(t)
+	if reply := server.Exec(identity, request{Command: "npm install -g --no-audit semver@7.6.3"}); reply.ExitCode != 0 {
+		t.Fatal(reply)
+	}
+	if reply := server.Exec(identity, request{Command: `command -v semver; node -p 'require("semver").major("2.0.0")'`}); reply.Stdout != "/workspace/.local/bin/semver\n2\n" {
+		t.Errorf("got %v", reply)
+	}
+}
+
 func TestGoModules(t *testing.T) {
 	proxy, _, _ := strings.Cut(client(t, "go", "env", "GOPROXY"), ",")
 	sums, _, _ := strings.Cut(client(t, "go", "env", "GOSUMDB"), "+")

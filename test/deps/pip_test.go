@@ -124,6 +124,28 @@ func TestFailedInstallPublishesNothing(t *testing.T) {
 	}
 }
 
+func TestInstallHasADiskLimit(t *testing.T) {
+	x := newIndex(t)
+	x.script("big", "import time\nfor i in range(8): open(f'/big{i}', 'wb').write(bytes(8 << 20))\ntime.sleep(1000)")
+	failed(t, warmEnv(t, x.pipMirror()+"install_disk_limit: 16MiB").Serve().Run("", python("print(1)", "big")), "disk limit of 16MiB", "")
+}
+
+func TestIdleSandboxesDoNotKeepTheCacheOverItsCap(t *testing.T) {
+	x := newIndex(t)
+	env := sandboxtest.NewFresh(t, x.pipMirror()+"layer_cache_bytes: 100MiB\nlanguages: {python: {warm_up: [python3, -m, pip, install, --help]}}")
+	if got := env.Run("", "image", "pull", "python"); got.Code != 0 {
+		t.Fatal(got)
+	}
+	server, identity := env.Serve(), sandboxtest.Identity(t)
+	for _, name := range []string{"older", "newer"} {
+		x.script(name, "open('/big', 'wb').write(bytes(60 << 20))")
+		check(t, server.Run(identity, python("print(1)", name)), "1\n", false)
+	}
+	if list := env.Run("", "image", "ls").Stdout; strings.Contains(list, "older") || !strings.Contains(list, "newer") {
+		t.Errorf("the cache holds:\n%s", list)
+	}
+}
+
 func TestRegistryVariablesAreInTheKey(t *testing.T) {
 	public, private := newIndex(t), newIndex(t)
 	public.wheel("shared", "1.0")

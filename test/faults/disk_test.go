@@ -81,7 +81,7 @@ func TestFullDisk(t *testing.T) {
 			if text := strings.ToLower(fmt.Sprint(err)); !strings.Contains(text, "no space") && !strings.Contains(text, "disk") {
 				t.Errorf("with %s, work %d gave %v; want the disk named", fill.name, i, err)
 			} else if strings.Contains(text, fmt.Sprint(" ", http.StatusInternalServerError, " {")) {
-				t.Logf("work %d: %.300v", i, err)
+				t.Errorf("with %s, work %d gave an internal error: %.300v", fill.name, i, err)
 			}
 		}
 		for _, lost := range r.lostFiles() {

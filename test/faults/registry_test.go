@@ -77,6 +77,10 @@ func TestRegistryThatLies(t *testing.T) {
 		misbehave(registry, lie.path, lie.answer)
 		r.refused(job, "digest", "bytes", "large", "long")
 	}
+	misbehave(registry, manifest, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) })
+	if got := r.Run("", job); got.Status != http.StatusInternalServerError || !strings.Contains(got.Message, "429") {
+		t.Errorf("got %v, want an error that is worth another try", got)
+	}
 	r.check()
 	registry.Intercept(nil)
 	must(t, r.prints(t.Context(), "", job, want))
@@ -111,7 +115,9 @@ func TestRegistryAndIndexThatStall(t *testing.T) {
 
 	t.Log("callers who stay are told of the time limits")
 	r.start("--pull-timeout", "500ms", "--install-timeout", "1500ms")
-	r.refused(pull, "pull_timeout")
+	if got := r.Run("", pull); got.Status != http.StatusInternalServerError || !strings.Contains(got.Message, "pull_timeout") {
+		t.Errorf("got %v, want an error that is worth another try", got)
+	}
 	r.refused(install, "install_timeout")
 	r.finish()
 

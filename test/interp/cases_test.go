@@ -140,3 +140,11 @@ func TestLanguageFromConfiguration(t *testing.T) {
 		t.Errorf("got %v", reply)
 	}
 }
+
+func TestCasesCannotFillTheDiskWithSparseFiles(t *testing.T) {
+	const sparse = "languages: {bash: {compile: 'for i in 1 2 3 4 5 6; do truncate -s 15M $i; done #'}}"
+	reply := sandboxtest.New(t, "disk_limit: 16MiB\n"+sparse).Serve().Run("", request{Language: "sh", Code: "true", Cases: []testCase{{}}})
+	if reply.Reason != "disk" || len(reply.Cases) != 0 {
+		t.Errorf("got %v", reply)
+	}
+}

@@ -31,7 +31,7 @@ func TestIsolation(t *testing.T) {
 		// The agent's memory, descriptors and binary are out of reach.
 		d.prints(shell(`for f in environ mem exe fd/3; do head -c1 /proc/1/$f 2>/dev/null && echo $f; done; true`), "")
 		d.prints(shell(`for f in /proc/sys/kernel/hostname /dev/new; do (echo x >$f) 2>/dev/null && echo $f; done; true`), "")
-		d.prints(shell(`for f in $(find /proc/sysrq-trigger /proc/irq /proc/bus /proc/fs -type f 2>/dev/null); do test ! -w $f || echo $f; done
+		d.prints(shell(`for f in $(find /proc/sysrq-trigger /proc/irq /proc/bus /proc/fs -type f 2>/dev/null); do (: >>$f) 2>/dev/null && echo $f; done
 cat /proc/keys /proc/interrupts /proc/timer_list 2>/dev/null; head -c1 /proc/kcore 2>/dev/null; true`), "")
 
 		// Twice, as the second one-off finds its interpreter started ahead.
@@ -167,5 +167,20 @@ func TestResidentIsReused(t *testing.T) {
 	}
 	if last := pid(); last < first+300 {
 		t.Errorf("the pid went from %d to %d, so the sandbox was replaced", first, last)
+	}
+}
+
+func TestLongestIdleResidentGoesAtTheCap(t *testing.T) {
+	server := sandboxtest.New(t, noWarmUp+"max_resident: 2").Serve()
+	// A sandbox is known by when its agent started.
+	born := func(identity string) string {
+		return server.Run(identity, shell("cut -d' ' -f22 /proc/1/stat; sleep 0.02")).Stdout
+	}
+	a, b, c := sandboxtest.Identity(t), sandboxtest.Identity(t), sandboxtest.Identity(t)
+	firstA, firstB := born(a), born(b)
+	born(a)
+	born(c)
+	if nowA, nowB := born(a), born(b); firstA == "" || nowA != firstA || nowB == firstB {
+		t.Errorf("a's sandbox went from %q to %q, and b's from %q to %q; want only b's replaced", firstA, nowA, firstB, nowB)
 	}
 }

@@ -24,6 +24,9 @@ func TestLimitOfMemory(t *testing.T) {
 		small.Memory = "16m"
 		d.ends(small, "memory", "16MiB")
 		d.prints(shell(`head -c 200000000 /dev/zero 2>/dev/null >/dev/shm/x || echo full`), "full\n")
+		shared := shell("exec head -c 60000000 /dev/zero >/dev/shm/x")
+		shared.Memory = "16m"
+		d.ends(shared, "memory", "16MiB")
 	})
 }
 
