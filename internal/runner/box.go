@@ -45,6 +45,8 @@ type box struct {
 	env    []string // what every command starts from
 	// waiting is an interpreter that waits for a request.
 	waiting *container.Process
+	// unwatch ends watchIdle.
+	unwatch func()
 	// spent means that a later command would notice an earlier one.
 	spent bool
 	disk  diskWatch
@@ -57,7 +59,7 @@ type box struct {
 }
 
 func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
-	b := &box{spec: s, runner: r, root: root}
+	b := &box{spec: s, runner: r, root: root, unwatch: func() {}}
 	b.disk.box = b
 	who, err := r.account(s, root)
 	if err != nil {

@@ -20,6 +20,8 @@ const (
 	maxWaiting = 32
 	// maxDying bounds the sandboxes that are destroyed after their reply.
 	maxDying = 16
+	// startBudget is the CPU time that an interpreter may use before its job comes.
+	startBudget = 3 * time.Second
 	// quietWait is how long a refill waits for running jobs to end, so as not to take their CPU.
 	quietWait = 20 * time.Millisecond
 )
@@ -180,6 +182,9 @@ func (p *pool) put(b *box) {
 		b.expiry = time.AfterFunc(c.ResidentIdle, func() { p.evict(b, false) })
 	}
 	b.expiry.Reset(c.ResidentIdle)
+	if b.waiting != nil {
+		b.unwatch = b.watchIdle(startBudget, func(string) { p.evict(b, false) })
+	}
 	var oldest *box
 	if order.Len() > limit {
 		oldest = order.Front().Value.(*box)
@@ -251,6 +256,7 @@ func (p *pool) remove(b *box) {
 	p.order(b).Remove(b.idle)
 	b.idle = nil
 	b.expiry.Stop()
+	b.unwatch()
 }
 
 func (p *pool) forget(s spec) {

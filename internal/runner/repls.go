@@ -13,12 +13,8 @@ import (
 	"github.com/sandboxd/sandboxd/internal/workspace"
 )
 
-const (
-	// An idle REPL's processes are stopped, but a timer can wake one. It is checked this often,
-	// and ended once it has used this much CPU time since its last call.
-	idleCheck = 2 * time.Second
-	idleCPU   = 200 * time.Millisecond
-)
+// idleCPU is what a REPL may use between two calls, although its processes are stopped.
+const idleCPU = 200 * time.Millisecond
 
 type replID struct{ workspace, name string }
 
@@ -34,8 +30,7 @@ type repl struct {
 	busy     bool
 	deleted  bool
 	lastUsed time.Time
-	cpu      time.Duration
-	check    *time.Timer
+	expiry   *time.Timer
 }
 
 // repls holds the live REPLs of all identities. Calls to one come in turn, as they are its identity's.
@@ -74,7 +69,8 @@ func (rs *repls) claim(w *workspace.Workspace, name string) *repl {
 		return nil
 	}
 	live.busy = true
-	live.check.Stop()
+	live.expiry.Stop()
+	live.box.unwatch()
 	return live
 }
 
@@ -98,7 +94,10 @@ func (rs *repls) add(fresh *repl) error {
 		return err
 	}
 	fresh.busy, fresh.lastUsed, rs.live[fresh.id] = true, time.Now(), fresh
-	fresh.check = time.AfterFunc(idleCheck, func() { rs.checkIdle(fresh) })
+	limit := rs.runner.Config.REPLIdle
+	fresh.expiry = time.AfterFunc(limit, func() {
+		rs.dropIdle(fresh, fmt.Sprintf("it was idle for longer than repl_idle, which is %v", limit))
+	})
 	fresh.box.detach = fresh.box.workspace.Attach(func() {
 		rs.mu.Lock()
 		fresh.setup = replSetup{}
@@ -133,24 +132,15 @@ func (rs *repls) release(live *repl, lost string) {
 		return
 	}
 	live.box.waiting.Signal(unix.SIGSTOP, true)
-	live.cpu = live.box.CPU()
-	live.check.Reset(min(idleCheck, rs.runner.Config.REPLIdle))
+	live.box.unwatch = live.box.watchIdle(idleCPU, func(why string) { rs.dropIdle(live, why) })
+	live.expiry.Reset(rs.runner.Config.REPLIdle)
 }
 
-func (rs *repls) checkIdle(live *repl) {
+func (rs *repls) dropIdle(live *repl, lost string) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if live.busy || rs.live[live.id] != live {
-		return
-	}
-	limit := rs.runner.Config.REPLIdle
-	switch left := limit - time.Since(live.lastUsed); {
-	case left <= 0:
-		rs.drop(live, fmt.Sprintf("it was idle for longer than repl_idle, which is %v", limit))
-	case live.box.CPU()-live.cpu > idleCPU:
-		rs.drop(live, "it kept running while it was idle")
-	default:
-		live.check.Reset(min(idleCheck, left))
+	if !live.busy {
+		rs.drop(live, lost)
 	}
 }
 
@@ -160,7 +150,8 @@ func (rs *repls) drop(live *repl, lost string) {
 		return
 	}
 	delete(rs.live, live.id)
-	live.check.Stop()
+	live.expiry.Stop()
+	live.box.unwatch()
 	live.box.Kill()
 	rs.runner.background.Go(live.box.destroy)
 	if !live.deleted {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	it "github.com/sandboxd/sandboxd/internal/imagefs/imagetest"
 	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
 
@@ -110,6 +111,20 @@ func TestCeilingOfProcesses(t *testing.T) {
 	_, _ = <-first, <-second
 	r.awaitNone("once the jobs are gone", r.leftovers)
 	r.finish()
+}
+
+// An image can bring any program as its interpreter, and that is started before there is a job to answer for it.
+func TestInterpretersStartedAheadAreWatched(t *testing.T) {
+	r, registry := newRig(t, "disk_limit: 8MiB"), it.NewRegistry(t)
+	r.start("--resident-idle", "1h")
+	for i, hog := range []string{"while :; do :; done", "for i in 1 2 3 4; do head -c 4000000 /dev/zero >$i; done"} {
+		program := it.File("usr/bin/python3", "#!/bin/sh\n[ $SANDBOXD_AHEAD ] || exit 0\nsleep 1000 & sleep 0.5; "+hog+"; wait").WithMode(0o755)
+		job := python("0")
+		job.Image = registry.Add(fmt.Sprint("app:", i), it.New(append(r.shellLayers(), it.Tar(program, it.File("etc/passwd", "app:x:1000:1000::/:/bin/sh\n")))...))
+		must(t, r.prints(t.Context(), "", job, ""))
+		r.awaitSleepers(1)
+		r.awaitNone("long after the job", r.processes)
+	}
 }
 
 // Between commands no watchdog looks, so whatever stays must count toward the quota.
