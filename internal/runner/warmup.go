@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,6 +20,8 @@ const (
 	retryWarmUp = time.Hour
 	// maxWarmUpShare is how many jobs' limits one warm-up may have.
 	maxWarmUpShare = 4
+	// notFound is the exit code for a program that is not there.
+	notFound = 127
 )
 
 // warmUpLayers names a language's warm-up of an image, and the empty layer that stands for its failure.
@@ -27,15 +30,22 @@ func warmUpLayers(root *root, lang *language.Language) (done, failed imagefs.Lay
 	return done, imagefs.LayerSpec{Image: done.Image, Key: layerKey([]string{done.Key}), Description: "failed warm-up", TTL: retryWarmUp}
 }
 
+// needsWarmUp adds the layer to root if the cache has it.
+func (r *Runner) needsWarmUp(root *root, lang *language.Language) bool {
+	if len(lang.WarmUp) == 0 {
+		return false
+	}
+	done, _ := warmUpLayers(root, lang)
+	root.warm = r.addCached(root, done)
+	return !root.warm
+}
+
 // addWarmUp adds the warm-up layer if it can be had. A server does not wait for it, and no job fails for want of it.
 func (r *Runner) addWarmUp(ctx context.Context, root *root, lang *language.Language, progress io.Writer) {
-	if len(lang.WarmUp) == 0 {
+	if !r.needsWarmUp(root, lang) {
 		return
 	}
 	done, failed := warmUpLayers(root, lang)
-	if root.warm = r.addCached(root, done); root.warm {
-		return
-	}
 	if layer, ok := r.images.CachedLayer(failed); ok {
 		layer.Release()
 		return
@@ -72,13 +82,10 @@ func (r *Runner) addWarmUp(ctx context.Context, root *root, lang *language.Langu
 
 // warmUp makes the layer now, unless it is there, and adds it to root.
 func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language, progress io.Writer) {
-	if len(lang.WarmUp) == 0 {
+	if !r.needsWarmUp(root, lang) {
 		return
 	}
 	done, failed := warmUpLayers(root, lang)
-	if root.warm = r.addCached(root, done); root.warm {
-		return
-	}
 	start := time.Now()
 	say(progress, fmt.Sprintf("Warming up %s, once for this image...\n", lang.Name))
 	bd := build{layer: done, role: forLayer, limits: r.limits(), plan: language.Plan{Env: pairs(lang.Env), Steps: []language.Command{lang.WarmUp}}}
@@ -98,8 +105,11 @@ func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language
 	if root.guest { // a caller's program wrote it
 		log = ""
 	}
-	r.Log.Warn("the warm-up failed, so this image's jobs will be slower", "language", lang.Name, "image", root.image.Digest,
-		"error", err, "output", strings.TrimSpace(log[max(len(log)-500, 0):]))
+	// The exec image is only guessed to have Python.
+	if failure, ok := errors.AsType[*buildError](err); !ok || failure.exitCode != notFound || lang != r.exec {
+		r.Log.Warn("the warm-up failed, so this image's jobs will be slower", "language", lang.Name, "image", root.image.Digest,
+			"error", err, "output", strings.TrimSpace(log[max(len(log)-500, 0):]))
+	}
 	// If even this fails, the next job just tries again.
 	if layer, _, err := r.images.Layer(ctx, failed, func(_ context.Context, dst string) error { return os.Mkdir(dst, 0o755) }); err == nil {
 		layer.Release()

@@ -43,6 +43,14 @@ func TestNoJobFailsForItsWarmUp(t *testing.T) {
 	}
 }
 
+func TestExecImageNeedsNoPython(t *testing.T) {
+	image := sandboxtest.Image(t, "shell")
+	got := sandboxtest.NewFresh(t, "exec_image: "+image+"\nimages: {bash: "+sandboxtest.Image(t, "debian")+"}").Run("", "image", "pull", image)
+	if got.Code != 0 || !strings.Contains(got.Stderr, "Warming up exec") || strings.Contains(got.Stderr, "failed") {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestPythonHasBytecode(t *testing.T) {
 	// An identity cannot write bytecode of its own.
 	reply := warmEnv(t, "").Serve().Run(sandboxtest.Identity(t), python("import argparse, os\nprint(os.path.exists(argparse.__cached__))"))
