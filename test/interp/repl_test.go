@@ -173,11 +173,12 @@ func TestIdleREPLDoesNotRun(t *testing.T) {
 	}
 	s.prints("time.process_time() - before < 0.5, child.poll()", "(True, None)\n")
 
-	// A timer can send SIGCONT, which no stop keeps out.
+	// A timer can send SIGCONT, which no stop keeps out. One that fires before the stop does not repeat, hence many.
 	s.prints(`import ctypes, struct
 libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
-assert libc.timer_create(1, struct.pack("Pii48x", 0, 18, 0), ctypes.byref(timer)) == 0
-assert libc.timer_settime(timer, 0, struct.pack("4l", 0, 10**7, 0, 10**7), None) == 0`, "")
+for seconds in range(1, 60):
+    assert libc.timer_create(1, struct.pack("Pii48x", 0, 18, 0), ctypes.byref(timer)) == 0
+    assert libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, seconds, 0), None) == 0`, "")
 	sandboxtest.WaitFor(t, "the REPL that woke itself to go", func() bool {
 		return !bytes.Contains(s.server.Do("GET", "/v1/repls", s.identity, nil).Body, []byte("main"))
 	})
