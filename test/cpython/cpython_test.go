@@ -55,7 +55,8 @@ env -i PATH=/usr/sbin:/usr/bin HOME=/tmp LANG=C.UTF-8 setsid chroot --userspec="
 
 func TestCPython(t *testing.T) {
 	image := os.Getenv("SANDBOXTEST_REGISTRY") + "/standin/cpython:latest"
-	settings := fmt.Sprintf("user: '%d:%[1]d'\ndefault_timeout: 1h", nobody)
+	// One of multiprocessing's tests starts a hundred interpreters.
+	settings := fmt.Sprintf("user: '%d:%[1]d'\ndefault_timeout: 1h\nmemory: 2g", nobody)
 	env := sandboxtest.NewFresh(t, settings)
 	if out := env.Run("", "image", "pull", image); out.Code != 0 {
 		t.Fatal(out)
