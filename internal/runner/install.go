@@ -36,7 +36,7 @@ func (t *task) addDeps(ctx context.Context, root *root) error {
 	if t.deps.Empty() {
 		return nil
 	}
-	own := layerRequest{Request: language.Request{Deps: t.deps, Base: base.Packages}, variables: t.registry, over: over}
+	own := layerRequest{Request: language.Request{Deps: t.deps, Base: base.Packages}, variables: pairs(t.registry), over: over}
 	if !t.lang.PackageManager().Pinned(t.deps) {
 		own.ttl = r.Config.UnpinnedTTL
 	}

@@ -50,10 +50,7 @@ func (t *task) checkREPL() error {
 		job.Deps, job.DepsFile = language.AddPackages(was.Packages, added), cmp.Or(job.DepsFile, was.DepsFile)
 		// The whole set may be installed again, and a private package must not then come from a public index.
 		job.Env = map[string]string{}
-		for _, variable := range was.Registry {
-			name, value, _ := strings.Cut(variable, "=")
-			job.Env[name] = value
-		}
+		maps.Copy(job.Env, was.Registry)
 		maps.Copy(job.Env, env)
 	}
 	return nil
@@ -140,7 +137,7 @@ func (t *task) updateREPL(ctx context.Context, live *repl, setup replSetup) erro
 	if setup.Language != was.Language || setup.Image != was.Image || setup.Network != was.Network || t.limits.Memory != cmp.Or(was.Memory, t.runner.Config.Memory) {
 		return invalid("REPL %q runs %s, and its language, image, network and memory cannot change: delete it, or use another name", t.REPL, was.Language)
 	}
-	if slices.Equal(setup.Packages, was.Packages) && setup.DepsFile == was.DepsFile && slices.Equal(setup.Registry, was.Registry) {
+	if slices.Equal(setup.Packages, was.Packages) && setup.DepsFile == was.DepsFile && maps.Equal(setup.Registry, was.Registry) {
 		t.result.Install.Cached = !t.deps.Empty()
 		return nil
 	}

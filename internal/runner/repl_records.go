@@ -19,8 +19,8 @@ type replSetup struct {
 	Packages []string `json:"packages"`
 	DepsFile string   `json:"deps_file"`
 	// Registry holds the variables that say where the packages come from.
-	Registry []string `json:"registry"`
-	Memory   int64    `json:"memory"`
+	Registry map[string]string `json:"registry"`
+	Memory   int64             `json:"memory"`
 }
 
 // replRecord outlives the interpreter and the server, so that the next call can be told what was lost.

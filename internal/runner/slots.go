@@ -30,6 +30,11 @@ func (s *slots) take(ctx context.Context, patience time.Duration) error {
 	if !s.joinQueue() || patience <= 0 {
 		return ErrBusy
 	}
+	return s.await(ctx, patience)
+}
+
+// await is for one that has joined the queue.
+func (s *slots) await(ctx context.Context, patience time.Duration) error {
 	select {
 	case s.taken <- struct{}{}:
 		return nil
@@ -66,15 +71,9 @@ func (t *task) share(ctx context.Context, key string, get func() error) error {
 	if err := get(); err != nil {
 		return err
 	}
-	select {
-	case r.slots.taken <- struct{}{}:
-		t.hasSlot = true
-		return nil
-	case <-time.After(retakeWait):
-		return ErrBusy
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	err := r.slots.await(ctx, retakeWait)
+	t.hasSlot = err == nil
+	return err
 }
 
 func (s *slots) active() int { return len(s.taken) }

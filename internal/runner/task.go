@@ -32,7 +32,7 @@ type task struct {
 	files    map[string]string // the code, by path
 	sources  []string          // the files that are in the language, the main one first
 	deps     language.Deps
-	registry []string // the variables that the install sees
+	registry map[string]string // the variables that the install sees
 	env      []string
 	hasSlot  bool
 	network  bool
@@ -69,9 +69,10 @@ func (r *Runner) newTask(job *Job) (*task, error) {
 		return nil, invalid("%v", err)
 	}
 	if in := t.lang.PackageManager(); in != nil {
+		t.registry = map[string]string{}
 		for _, name := range in.Variables {
 			if value, ok := t.Env[name]; ok {
-				t.registry = append(t.registry, name+"="+value)
+				t.registry[name] = value
 			}
 		}
 	}

@@ -24,10 +24,14 @@ const (
 	notFound = 127
 )
 
-// warmUpLayers names a language's warm-up of an image, and the empty layer that stands for its failure.
-func warmUpLayers(root *root, lang *language.Language) (done, failed imagefs.LayerSpec) {
-	done = imagefs.LayerSpec{Image: root.image.Digest, Key: layerKey([]string{root.image.Digest}, lang.WarmUp, pairs(lang.Env)), Description: "warm-up"}
-	return done, imagefs.LayerSpec{Image: done.Image, Key: layerKey([]string{done.Key}), Description: "failed warm-up", TTL: retryWarmUp}
+// warmUpLayer names a language's warm-up of an image.
+func warmUpLayer(root *root, lang *language.Language) imagefs.LayerSpec {
+	return imagefs.LayerSpec{Image: root.image.Digest, Key: layerKey([]string{root.image.Digest}, lang.WarmUp, pairs(lang.Env)), Description: "warm-up"}
+}
+
+// failureOf names the empty layer that stands for a warm-up's failure.
+func failureOf(warmUp imagefs.LayerSpec) imagefs.LayerSpec {
+	return imagefs.LayerSpec{Image: warmUp.Image, Key: layerKey([]string{warmUp.Key}), Description: "failed warm-up", TTL: retryWarmUp}
 }
 
 // needsWarmUp adds the layer to root if the cache has it.
@@ -35,8 +39,7 @@ func (r *Runner) needsWarmUp(root *root, lang *language.Language) bool {
 	if len(lang.WarmUp) == 0 {
 		return false
 	}
-	done, _ := warmUpLayers(root, lang)
-	root.warm = r.addCached(root, done)
+	root.warm = r.addCached(root, warmUpLayer(root, lang))
 	return !root.warm
 }
 
@@ -45,8 +48,8 @@ func (r *Runner) addWarmUp(ctx context.Context, root *root, lang *language.Langu
 	if !r.needsWarmUp(root, lang) {
 		return
 	}
-	done, failed := warmUpLayers(root, lang)
-	if layer, ok := r.images.CachedLayer(failed); ok {
+	done := warmUpLayer(root, lang)
+	if layer, ok := r.images.CachedLayer(failureOf(done)); ok {
 		layer.Release()
 		return
 	}
@@ -85,7 +88,7 @@ func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language
 	if !r.needsWarmUp(root, lang) {
 		return
 	}
-	done, failed := warmUpLayers(root, lang)
+	done := warmUpLayer(root, lang)
 	start := time.Now()
 	say(progress, fmt.Sprintf("Warming up %s, once for this image...\n", lang.Name))
 	bd := build{layer: done, role: forLayer, limits: r.limits(), plan: language.Plan{Env: pairs(lang.Env), Steps: []language.Command{lang.WarmUp}}}
@@ -111,7 +114,7 @@ func (r *Runner) warmUp(ctx context.Context, root *root, lang *language.Language
 			"error", err, "output", strings.TrimSpace(log[max(len(log)-500, 0):]))
 	}
 	// If even this fails, the next job just tries again.
-	if layer, _, err := r.images.Layer(ctx, failed, func(_ context.Context, dst string) error { return os.Mkdir(dst, 0o755) }); err == nil {
+	if layer, _, err := r.images.Layer(ctx, failureOf(done), func(_ context.Context, dst string) error { return os.Mkdir(dst, 0o755) }); err == nil {
 		layer.Release()
 	}
 }
