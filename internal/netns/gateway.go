@@ -34,7 +34,8 @@ func (g *gateway) build(pid int) error {
 	}
 	defer sandbox.Close()
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return fmt.Errorf("create a network namespace: %w (see the sysctl user.max_net_namespaces)", err)
+		// Not wrapped: at that limit the errno is ENOSPC, which callers take for a full disk.
+		return fmt.Errorf("create a network namespace: %v (see the sysctl user.max_net_namespaces)", err)
 	}
 	if err := addVeth(pid, sandbox); err != nil {
 		return err

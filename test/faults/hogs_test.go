@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -111,6 +112,23 @@ func TestCeilingOfProcesses(t *testing.T) {
 	_, _ = <-first, <-second
 	r.awaitNone("once the jobs are gone", r.leftovers)
 	r.finish()
+}
+
+func TestLimitOfNamespacesIsNotTakenForAFullDisk(t *testing.T) {
+	r := newRig(t, "start_ahead: 0").start()
+	// One for the sandbox, and none for its gateway. The limit is that of the supervisor's own user namespace.
+	if out := sandboxtest.Capture(t, sandboxtest.Enter(r.supervisor, exec.Command("sh", "-c", "echo 1 >/proc/sys/user/max_net_namespaces"))); out.Code != 0 {
+		t.Fatal(out)
+	}
+	job := shell("true")
+	job.Network = "bridge"
+	sandboxtest.WaitFor(t, "earlier sandboxes' namespaces to go, and the gateway's to be refused", func() bool {
+		got := r.Run("", job)
+		if got.Status != http.StatusInternalServerError {
+			t.Fatalf("got %v, want an internal error", got)
+		}
+		return strings.Contains(got.Message, "user.max_net_namespaces")
+	})
 }
 
 // An image can bring any program as its interpreter, and that is started before there is a job to answer for it.
