@@ -89,6 +89,8 @@ check-vagrant:
 	@scripts/setup vagrant
 	VAGRANT_CHECKPOINT_DISABLE=1 vagrant validate --ignore-provider
 
+# Cached findings name files by their full paths, so another checkout's would be judged against files that may be gone.
+lint: export GOLANGCI_LINT_CACHE := $(CACHE)/run/$(shell id -u)/lint$(CURDIR)
 lint: toolchain
 	@scripts/setup lint
 	golangci-lint run $(PKG)
