@@ -68,6 +68,12 @@ func (d *Dir) Open(unsafeName string) (*os.File, error) {
 	return d.openRegular(name)
 }
 
+// Lacks reports whether there is surely nothing at a path, wherever a link on it leads.
+func (d *Dir) Lacks(name string) bool {
+	_, err := d.stat(name)
+	return errors.Is(err, unix.ENOENT)
+}
+
 func (d *Dir) openRegular(name string) (*os.File, error) {
 	fd, err := d.open(name, readFlags)
 	if err != nil {

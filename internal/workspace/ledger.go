@@ -36,6 +36,7 @@ const (
 	useLock    = 0 // shared while a process uses the workspace, exclusive to remove it
 	turnLock   = 2 // held while a command runs
 	appendLock = 4 // of the first record, held to add one
+	landLock   = 6 // held while an upload is put in place
 )
 
 // record is an identity's line in the ledger.

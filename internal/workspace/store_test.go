@@ -246,6 +246,24 @@ func TestUploadsShareTheQuota(t *testing.T) {
 	})
 }
 
+func TestUploadsThroughTwoProcessesShareTheQuota(t *testing.T) {
+	options := Options{Dir: t.TempDir(), Quota: 8 * mib}
+	use(t, newStore(t, options), "a", func(ws *Workspace) {
+		slow := ws.NewUpload()
+		defer slow.Discard()
+		_, err := slow.Add("files/a", filler(5*mib))
+		must(t, err)
+		use(t, newStore(t, options), "a", func(ws *Workspace) {
+			_, err := ws.Put("files/b", filler(5*mib))
+			must(t, err)
+		})
+		wantError(t, slow.Commit(), ErrQuota)
+		if !ws.Home.Lacks("files/a") || ws.Home.Lacks("files/b") {
+			t.Error("the refused file is there, or the other is not")
+		}
+	})
+}
+
 func TestAFailedUploadLeavesTheOlderFileAndNothingElse(t *testing.T) {
 	store := newStore(t, Options{})
 	use(t, store, "a", func(ws *Workspace) {

@@ -188,6 +188,18 @@ func (u *Upload) Commit() error {
 // land renames the files into the workspace, and gives the directories that it changed.
 func (u *Upload) land() (parents map[string]bool, err error) {
 	w := u.ws
+	w.landing.Lock()
+	defer w.landing.Unlock()
+	lock := w.record.offset(landLock)
+	if err := w.store.ledger.lock(unix.F_OFD_SETLKW, unix.F_WRLCK, lock); err != nil {
+		return nil, err
+	}
+	defer w.store.ledger.unlock(lock)
+	// Another process's upload is not counted until it has landed.
+	w.stamp()
+	if err := u.hold(0); err != nil {
+		return nil, err
+	}
 	w.meter.judging.RLock()
 	defer w.meter.judging.RUnlock()
 	defer w.stamp()

@@ -27,6 +27,8 @@ type Workspace struct {
 	meter  meter
 	// durable says that the directories above an upload are known to be on disk.
 	durable atomic.Bool
+	// landing goes with landLock, which keeps only other processes out.
+	landing sync.Mutex
 
 	// Users and attachments each hold a pin, which keeps Home open. Guarded by store.mu.
 	pins     int
