@@ -98,4 +98,4 @@ lint: toolchain
 
 bench: bin/sandboxd bin/sandboxhub
 	@scripts/setup bench
-	SANDBOXTEST_TAGS=bench scripts/test ./bench -timeout 2h -v $(RUN_FLAG) $(if $(QUICK),-short) $(ARGS)
+	SANDBOXTEST_TAGS=bench scripts/without-hybrid scripts/test ./bench -timeout 2h -v $(RUN_FLAG) $(if $(QUICK),-short) $(ARGS)
