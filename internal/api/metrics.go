@@ -75,6 +75,7 @@ func collectRunner(stats runner.Stats, out chan<- prometheus.Metric) {
 		count(name, help, "result", "miss", misses)
 	}
 	lookups("sandboxd_pool_lookups_total", "Jobs, by whether a started sandbox was waiting.", stats.PoolHits, stats.PoolMisses)
+	lookups("sandboxd_interpreter_lookups_total", "Python and Node programs, by whether an interpreter was waiting.", stats.AheadHits, stats.AheadMisses)
 	lookups("sandboxd_layer_lookups_total", "Dependency sets, by whether they were cached.", stats.LayerHits, stats.LayerMisses)
 	for reason, n := range stats.Ended {
 		count("sandboxd_jobs_ended_total", "Jobs, by why they ended.", "reason", string(reason), n)

@@ -149,7 +149,7 @@ func (c *Config) capacity() []Setting {
 		define(ours, "total_memory", "", memory(&c.TotalMemory), "the memory of all sandboxes together; by default 80% of the host's"),
 		define(ours, "total_pids", "", between(&c.TotalPids, 1, maxPids), "the processes of all sandboxes together; by default half of the host's limit"),
 		define(ours, "disk_reserve", "1GiB", size(&c.DiskReserve, 0), "free space that no job, upload or pull may take"),
-		define(ours, "start_ahead", "4", count(&c.StartAhead, 0), "the most sandboxes of one kind that wait for a job; 0 is off"),
+		define(ours, "start_ahead", "4", count(&c.StartAhead, 0), "the most one-off sandboxes of one kind that wait for a job; 0 starts no sandbox or interpreter ahead"),
 	}
 }
 

@@ -31,8 +31,12 @@ type Driver struct {
 	startup []string
 }
 
-// AheadVar tells a driver to wait for a request.
-const AheadVar = "SANDBOXD_AHEAD=1"
+const (
+	// AheadVar tells a driver to wait for a request, and names the directory to enter then.
+	AheadVar = "SANDBOXD_AHEAD"
+	// AheadSearchVar says that this directory also takes SearchDir's place on the search path.
+	AheadSearchVar = "SANDBOXD_AHEAD_SEARCH=1"
+)
 
 // PlotsDir holds the matplotlib backend that PlotsVar names.
 const (

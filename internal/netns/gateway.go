@@ -34,8 +34,7 @@ func (g *gateway) build(pid int) error {
 	}
 	defer sandbox.Close()
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		// Not wrapped: at that limit the errno is ENOSPC, which callers take for a full disk.
-		return fmt.Errorf("create a network namespace: %v (see the sysctl user.max_net_namespaces)", err)
+		return fmt.Errorf("create a network namespace: %w", err)
 	}
 	if err := addVeth(pid, sandbox); err != nil {
 		return err

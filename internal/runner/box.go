@@ -3,10 +3,14 @@ package runner
 import (
 	"container/list"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
+	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandboxd/sandboxd/internal/container"
 	"github.com/sandboxd/sandboxd/internal/language"
@@ -19,8 +23,9 @@ type spec struct {
 	root      string
 	workspace *workspace.Workspace // nil for a one-off
 	network   bool
-	// ahead is the language whose interpreter a waiting one-off has started.
+	// ahead is the language whose interpreter is started before the job comes, and plots says that it can show them.
 	ahead *language.Language
+	plots bool
 	role  role
 }
 
@@ -56,11 +61,14 @@ type box struct {
 	expiry *time.Timer
 	detach func()
 	gone   sync.Once
+	// priming is held while an idle sandbox's interpreter is started. Whoever takes the sandbox waits for it.
+	priming sync.Mutex
 }
 
 func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
 	b := &box{spec: s, runner: r, root: root, unwatch: func() {}}
 	b.disk.box = b
+	defer func() { err = r.explainNoSpace(err) }()
 	who, err := r.account(s, root)
 	if err != nil {
 		return nil, err
@@ -106,22 +114,21 @@ func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
 	return b, err
 }
 
+// explainNoSpace tells the kernel's limits from a full disk, which has the same errno. It may have crossed a pipe as text.
+func (r *Runner) explainNoSpace(err error) error {
+	if err == nil || !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
+		return err
+	}
+	if freeSpace(r.Data.Run) < slack {
+		return refusal{unix.ENOSPC, err.Error()}
+	}
+	return fmt.Errorf("%v: the disk has room, so the kernel is at a limit on cgroups, mounts or namespaces, such as the sysctl user.max_net_namespaces", err)
+}
+
 // hold keeps a root's files in the cache for as long as the sandbox lives.
 func (b *box) hold(root *root) {
 	root.hold()
 	b.held = append(b.held, root)
-}
-
-// startInterpreter has the language's usual command wait for the job.
-func (b *box) startInterpreter() (err error) {
-	t := &task{Job: &Job{}, runner: b.runner, lang: b.ahead, sources: []string{b.ahead.File}, limits: b.runner.limits()}
-	c, driver := t.command(b, nil), b.ahead.Driver
-	c.Env = append(c.Env, language.AheadVar)
-	if driver.SearchVar != "" {
-		c.Env = prepend(c.Env, driver.SearchVar, driver.SearchDir)
-	}
-	b.waiting, err = b.Start(c, true)
-	return err
 }
 
 // codeDir is where the sandbox sees the code.
@@ -147,11 +154,13 @@ func (b *box) diskLimit() int64 {
 }
 
 // reusable reports whether the next command would find the sandbox as new, apart from /workspace and /tmp.
-func (b *box) reusable() bool { return !b.spent && !b.RootWritten() }
+func (b *box) reusable() bool { return !b.spent && b.waiting == nil && !b.RootWritten() }
 
 // destroy may be called twice, and returns to both callers only when it is done.
 func (b *box) destroy() {
 	b.gone.Do(func() {
+		b.priming.Lock()
+		defer b.priming.Unlock()
 		b.Stop()
 		var errs []error
 		if b.waiting != nil {

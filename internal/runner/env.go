@@ -11,8 +11,11 @@ import (
 	"github.com/sandboxd/sandboxd/internal/workspace"
 )
 
-// userPrefix is where pip and npm install in a workspace.
-const userPrefix = workspace.MountPoint + "/.local"
+// Where pip and npm install in a workspace.
+const (
+	userDir    = ".local"
+	userPrefix = workspace.MountPoint + "/" + userDir
+)
 
 // baseEnv is the environment of every command in a sandbox. Nothing of our own is in it.
 func (r *Runner) baseEnv(s spec, root *root, who account, files []container.File) []string {
@@ -63,11 +66,11 @@ func threadVars(cores int) (env []string) {
 // environment is that of the job's commands: the sandbox's, then the language's, then the job's own.
 func (t *task) environment(b *box) []string {
 	env := merge(b.env, pairs(t.lang.Env), t.env)
-	if t.Workspace != nil && t.Command == "" && t.REPL == "" { // the code lies elsewhere, but may import the user's files
-		env = prepend(env, "PYTHONPATH", workspace.MountPoint)
-	}
 	if t.Plots || t.REPL != "" {
 		env = prepend(merge([]string{language.PlotsVar}, env), "PYTHONPATH", language.PlotsDir)
+	}
+	if t.Workspace != nil && t.Command == "" && t.REPL == "" { // the code lies elsewhere, but may import the user's files
+		env = prepend(env, "PYTHONPATH", workspace.MountPoint)
 	}
 	if len(t.Cases) > 0 { // or each case would leave bytecode, and so need a new sandbox
 		env = merge([]string{"PYTHONDONTWRITEBYTECODE=1"}, env)

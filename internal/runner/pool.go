@@ -16,8 +16,10 @@ const (
 	idleCost = 3 << 20
 	// idleFiles is how many of our descriptors it holds.
 	idleFiles = 9
-	// maxWaiting bounds the one-offs that wait, of all kinds together: each may hold an interpreter.
+	// maxWaiting bounds the one-offs that wait, of all kinds together, and likewise the identities' interpreters.
 	maxWaiting = 32
+	// interpreterCost is how many idle sandboxes a waiting interpreter is worth, in memory and in pids.
+	interpreterCost = 8
 	// maxDying bounds the sandboxes that are destroyed after their reply.
 	maxDying = 16
 	// startBudget is the CPU time that an interpreter may use before its job comes.
@@ -30,13 +32,15 @@ const (
 type pool struct {
 	runner *Runner
 	dying  chan struct{}
-	// maxResident leaves most of the memory, pids and descriptors to running jobs.
-	maxResident int
+	// These leave most of the memory, pids and descriptors to running jobs.
+	maxResident, maxPrimed int
 
 	mu    sync.Mutex
 	kinds map[spec]*kind
 	// Each list has the longest idle box at its front.
 	residents, waiting list.List
+	// primed are the idle resident sandboxes that have an interpreter started.
+	primed map[*box]bool
 }
 
 // kind is the idle sandboxes of one spec. It is kept only while it has some, or some are on their way.
@@ -50,9 +54,10 @@ func newPool(r *Runner) *pool {
 	c := r.Config
 	var files unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // fails only on a bad pointer
+	room := min(int(c.TotalMemory/4/idleCost), c.TotalPids/4/container.AgentThreads, int(files.Cur/2/idleFiles))
 	return &pool{
-		runner: r, kinds: map[spec]*kind{}, dying: make(chan struct{}, maxDying),
-		maxResident: min(c.MaxResident, int(c.TotalMemory/4/idleCost), c.TotalPids/4/container.AgentThreads, int(files.Cur/2/idleFiles)),
+		runner: r, kinds: map[spec]*kind{}, primed: map[*box]bool{}, dying: make(chan struct{}, maxDying),
+		maxResident: min(c.MaxResident, room), maxPrimed: min(maxWaiting, room/interpreterCost),
 	}
 }
 
@@ -60,7 +65,7 @@ func newPool(r *Runner) *pool {
 func (p *pool) take(s spec, root *root) (*box, error) {
 	r := p.runner
 	b := p.pop(s)
-	for ; b != nil && !b.Alive(); b = p.pop(s) {
+	for ; b != nil && !b.ready(); b = p.pop(s) {
 		p.discard(b)
 	}
 	if s.workspace == nil && r.Serving {
@@ -76,6 +81,13 @@ func (p *pool) take(s spec, root *root) (*box, error) {
 		b.detach = s.workspace.Attach(func() { p.evict(b, true) })
 	}
 	return b, err
+}
+
+// ready reports whether a sandbox that was idle can take a job.
+func (b *box) ready() bool {
+	b.priming.Lock()
+	defer b.priming.Unlock()
+	return b.Alive()
 }
 
 func (p *pool) pop(s spec) *box {
@@ -95,10 +107,13 @@ func (p *pool) pop(s spec) *box {
 
 // release ends a job's use of a sandbox.
 func (p *pool) release(b *box) {
-	if b.workspace != nil && b.reusable() && b.code.Clear() == nil {
-		p.put(b)
-	} else {
+	if b.workspace == nil || !b.reusable() || b.code.Clear() != nil {
 		p.discard(b)
+		return
+	}
+	p.put(b)
+	if b.ahead != nil && !hasUserInstalls(b.workspace) {
+		p.runner.background.Go(func() { p.prime(b) })
 	}
 }
 
@@ -183,7 +198,7 @@ func (p *pool) put(b *box) {
 	}
 	b.expiry.Reset(c.ResidentIdle)
 	if b.waiting != nil {
-		b.unwatch = b.watchIdle(startBudget, func(string) { p.evict(b, false) })
+		p.watch(b)
 	}
 	var oldest *box
 	if order.Len() > limit {
@@ -250,7 +265,12 @@ func (p *pool) kind(s spec) *kind {
 	return p.kinds[s]
 }
 
+func (p *pool) watch(b *box) {
+	b.unwatch = b.watchIdle(startBudget, func(string) { p.evict(b, false) })
+}
+
 func (p *pool) remove(b *box) {
+	delete(p.primed, b)
 	k := p.kinds[b.spec]
 	k.boxes = slices.DeleteFunc(k.boxes, func(other *box) bool { return other == b })
 	p.order(b).Remove(b.idle)

@@ -42,8 +42,8 @@ func (t *task) run(ctx context.Context) error {
 func (t *task) takeBox(root *root) (*box, error) {
 	defer t.runner.stats.spent("sandbox", time.Now())
 	s := spec{root: root.key, workspace: t.Workspace, network: t.network}
-	if t.canStartAhead() {
-		s.ahead = t.lang
+	if t.canStartAhead(root) {
+		s.ahead, s.plots = t.lang, t.Plots
 	}
 	b, err := t.runner.pool.take(s, root)
 	if err == nil && t.Workspace != nil && b.setLimits(t.limits) != nil { // earlier commands' unwritten pages exceed the job's memory
@@ -51,12 +51,6 @@ func (t *task) takeBox(root *root) (*box, error) {
 		return t.runner.pool.take(s, root)
 	}
 	return b, err
-}
-
-// canStartAhead reports whether an interpreter that is already running would do all that a new one would.
-func (t *task) canStartAhead() bool {
-	roomy := t.limits.Memory >= 64<<20 && t.limits.Pids >= 32 // it was started under the operator's limits
-	return t.lang.Driver != nil && t.Workspace == nil && len(t.Cases) == 0 && !t.Plots && roomy && t.lang.Driver.Accepts(t.env)
 }
 
 func (t *task) placeCode(b *box) error {
@@ -122,9 +116,16 @@ func (t *task) stage() stage {
 func (t *task) runProgram(ctx context.Context, b *box) (err error) {
 	defer t.runner.stats.spent("run", time.Now())
 	if b.waiting != nil {
-		b.spent = true
-		t.result.Outcome, _, err = b.call(ctx, t.lang.Driver.Request(t.Args, t.env, ""), t.stage())
+		t.runner.stats.count(&t.runner.stats.AheadHits)
+		var alive bool
+		if t.result.Outcome, alive, err = b.call(ctx, t.lang.Driver.Request(t.Args, t.env, ""), t.stage()); !alive {
+			b.waiting.Close()
+			b.waiting = nil
+		}
 	} else {
+		if t.lang.Driver != nil {
+			t.runner.stats.count(&t.runner.stats.AheadMisses)
+		}
 		t.result.Outcome, err = b.run(ctx, t.command(b, t.Args), t.stage())
 	}
 	if hint := t.offlineHint(); hint != "" {

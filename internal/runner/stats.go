@@ -12,6 +12,7 @@ type Stats struct {
 	Active                 int
 	PoolHits, PoolMisses   uint64
 	LayerHits, LayerMisses uint64
+	AheadHits, AheadMisses uint64
 	Ended                  map[Reason]uint64
 	// Stages has the keys queue, image, install, sandbox, compile and run.
 	Stages map[string]StageTime

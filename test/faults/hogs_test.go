@@ -116,32 +116,46 @@ func TestCeilingOfProcesses(t *testing.T) {
 
 func TestLimitOfNamespacesIsNotTakenForAFullDisk(t *testing.T) {
 	r := newRig(t, "start_ahead: 0").start()
-	// One for the sandbox, and none for its gateway. The limit is that of the supervisor's own user namespace.
-	if out := sandboxtest.Capture(t, sandboxtest.Enter(r.supervisor, exec.Command("sh", "-c", "echo 1 >/proc/sys/user/max_net_namespaces"))); out.Code != 0 {
-		t.Fatal(out)
+	// The limits are those of the supervisor's own user namespace.
+	limit := func(kind string, most int) {
+		line := fmt.Sprintf("echo %d >/proc/sys/user/max_%s_namespaces", most, kind)
+		if out := sandboxtest.Capture(t, sandboxtest.Enter(r.supervisor, exec.Command("sh", "-c", line))); out.Code != 0 {
+			t.Fatal(out)
+		}
 	}
 	job := shell("true")
+	for _, kind := range []string{"user", "mnt", "pid", "ipc", "cgroup", "net"} {
+		limit(kind, 0)
+		if got := r.Run("", job); got.Status != http.StatusInternalServerError || !strings.Contains(got.Message, "the disk has room") {
+			t.Errorf("with no %s namespace: %v", kind, got)
+		}
+		limit(kind, 1000)
+	}
+
+	limit("net", 1) // for the sandbox, and none for its gateway
 	job.Network = "bridge"
 	sandboxtest.WaitFor(t, "earlier sandboxes' namespaces to go, and the gateway's to be refused", func() bool {
 		got := r.Run("", job)
 		if got.Status != http.StatusInternalServerError {
 			t.Fatalf("got %v, want an internal error", got)
 		}
-		return strings.Contains(got.Message, "user.max_net_namespaces")
+		return strings.Contains(got.Message, "create a network namespace") && strings.Contains(got.Message, "the disk has room")
 	})
 }
 
 // An image can bring any program as its interpreter, and that is started before there is a job to answer for it.
 func TestInterpretersStartedAheadAreWatched(t *testing.T) {
-	r, registry := newRig(t, "disk_limit: 8MiB"), it.NewRegistry(t)
+	r, registry := newRig(t, "disk_limit: 8MiB\nquota_bytes: 6MiB"), it.NewRegistry(t)
 	r.start("--resident-idle", "1h")
-	for i, hog := range []string{"while :; do :; done", "for i in 1 2 3 4; do head -c 4000000 /dev/zero >$i; done"} {
+	for i, hog := range []string{"while :; do :; done", "for i in 1 2 3 4; do head -c 4000000 /dev/zero >/workspace/$i; done"} {
 		program := it.File("usr/bin/python3", "#!/bin/sh\n[ $SANDBOXD_AHEAD ] || exit 0\nsleep 1000 & sleep 0.5; "+hog+"; wait").WithMode(0o755)
 		job := python("0")
 		job.Image = registry.Add(fmt.Sprint("app:", i), it.New(append(r.shellLayers(), it.Tar(program, it.File("etc/passwd", "app:x:1000:1000::/:/bin/sh\n")))...))
-		must(t, r.prints(t.Context(), "", job, ""))
-		r.awaitSleepers(1)
-		r.awaitNone("long after the job", r.processes)
+		for _, identity := range []string{"", "a"} {
+			must(t, r.prints(t.Context(), identity, job, ""))
+			r.awaitSleepers(1)
+			r.awaitNone("long after the job", r.processes)
+		}
 	}
 }
 

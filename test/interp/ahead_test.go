@@ -4,6 +4,7 @@ package interp
 import (
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/sandboxd/sandboxd/internal/sandboxtest"
@@ -57,63 +58,133 @@ var programs = map[string]map[string]string{
 }
 
 // ahead runs a job until it has met an interpreter that was started ahead.
-func ahead(t *testing.T, server *sandboxtest.Server, job request) (reply sandboxtest.Reply) {
+func ahead(t *testing.T, server *sandboxtest.Server, identity string, job request) (reply sandboxtest.Reply) {
 	t.Helper()
-	pattern := regexp.MustCompile(`(?m)^\w*pool\w*(?:hits\w*|\{[^}]*hit[^}]*\}) (\d+)$`)
-	hits := func() int {
-		match := pattern.FindSubmatch(server.Do("GET", "/metrics", "", nil).Body)
-		if match == nil {
-			t.Fatal("the metrics do not count the pool's hits")
-		}
-		n, _ := strconv.Atoi(string(match[1]))
-		return n
-	}
-	sandboxtest.WaitFor(t, "a sandbox that was started ahead", func() bool {
-		before := hits()
-		reply = server.Run("", job)
-		return hits() > before
+	sandboxtest.WaitFor(t, "an interpreter that was started ahead", func() bool {
+		before := hits(t, server)
+		reply = server.Run(identity, job)
+		return hits(t, server) > before
 	})
 	return reply
 }
 
-func TestStartedAheadRunsTheSame(t *testing.T) {
+func hits(t *testing.T, server *sandboxtest.Server) int {
+	t.Helper()
+	match := regexp.MustCompile(`sandboxd_interpreter_lookups_total\{result="hit"\} (\d+)`).FindSubmatch(server.Do("GET", "/metrics", "", nil).Body)
+	if match == nil {
+		t.Fatal("the metrics do not count the interpreters")
+	}
+	n, _ := strconv.Atoi(string(match[1]))
+	return n
+}
+
+// bothWays returns two servers on one data directory, of which only the first starts interpreters ahead.
+func bothWays(t *testing.T) (early, plain *sandboxtest.Server) {
 	env := sandboxtest.New(t, "")
-	if got := env.Run("", "image", "pull", "python"); got.Code != 0 { // or the two servers might differ by a warm-up
+	if got := env.Run("", "image", "pull", "python"); got.Code != 0 { // or the two might differ by a warm-up
 		t.Fatal(got)
 	}
-	early, plain := env.Serve(), env.With(t, "start_ahead: 0").Serve()
-	for language, byName := range programs {
-		for name, code := range byName {
-			t.Run(language+"/"+name, func(t *testing.T) {
-				if language == "typescript" {
-					sandboxtest.NeedTypeScript(t)
-				}
-				job := request{Language: language, Code: code, Args: []string{"a b", "", "é", "-x"}, Stdin: "one\ntwo\n", Env: map[string]string{"A": "b=c", "EMPTY": ""}}
-				got, want := ahead(t, early.For(t), job), plain.For(t).Run("", job)
-				if want.Status != 200 || want.Stdout+want.Stderr == "" && want.ExitCode+len(want.Files) == 0 {
-					t.Fatalf("the program shows nothing: %v", want)
-				}
-				if got.Stdout != want.Stdout || got.Stderr != want.Stderr || got.ExitCode != want.ExitCode || got.Reason != want.Reason || len(got.Files) != len(want.Files) {
-					t.Errorf("started ahead: %v\nplain: %v", got, want)
-				}
-			})
+	return env.Serve(), env.With(t, "start_ahead: 0").Serve()
+}
+
+func wantSame(t *testing.T, got, want sandboxtest.Reply) {
+	t.Helper()
+	if want.Status != 200 || want.Stdout+want.Stderr == "" && want.ExitCode+len(want.Files) == 0 {
+		t.Fatalf("the program shows nothing: %v", want)
+	}
+	if got.Stdout != want.Stdout || got.Stderr != want.Stderr || got.ExitCode != want.ExitCode || got.Reason != want.Reason || len(got.Files) != len(want.Files) {
+		t.Errorf("started ahead: %v\nplain: %v", got, want)
+	}
+}
+
+func TestStartedAheadRunsTheSame(t *testing.T) {
+	early, plain := bothWays(t)
+	for kind, identity := range map[string]string{"one-off": "", "identity": sandboxtest.Identity(t)} {
+		for language, byName := range programs {
+			for name, code := range byName {
+				t.Run(kind+"/"+language+"/"+name, func(t *testing.T) {
+					if language == "typescript" {
+						sandboxtest.NeedTypeScript(t)
+					}
+					job := request{Language: language, Code: code, Args: []string{"a b", "", "é", "-x"}, Stdin: "one\ntwo\n", Env: map[string]string{"A": "b=c", "EMPTY": ""}}
+					wantSame(t, ahead(t, early.For(t), identity, job), plain.For(t).Run(identity, job))
+				})
+			}
 		}
 	}
 }
 
+func TestStartedAheadReadsTheJobsPackageFile(t *testing.T) {
+	early, plain := bothWays(t)
+	job := request{Language: "node", Code: "console.log(typeof require)", Sources: []sandboxtest.Source{{Path: "package.json", Content: `{"type": "module"}`}}}
+	wantSame(t, ahead(t, early, "", job), plain.Run("", job))
+}
+
+func TestStartedAheadSeesTheWorkspaceAsItIsNow(t *testing.T) {
+	early, plain := bothWays(t)
+	const (
+		fake  = `mkdir -p .local/bin; printf '#!/bin/sh\necho now\n' >.local/bin/$0; chmod +x .local/bin/$0`
+		site  = `d=$(python3 -m site --user-site); mkdir -p $d; echo 'import os; print("now")' >$d/a.pth`
+		codec = `cp -r $(python3 -c 'import encodings; print(*encodings.__path__)') .; echo 'when = "now"' >>encodings/__init__.py`
+	)
+	for name, c := range map[string]struct{ language, before, change, code string }{
+		"a new module":             {"python", "", `echo 'print("now")' >m.py`, "import m"},
+		"a changed sitecustomize":  {"python", `echo 'print("then")' >sitecustomize.py`, `echo 'print("now")' >sitecustomize.py`, "0"},
+		"a module of the start":    {"python", "", codec, "import encodings; print(encodings.when)"},
+		"the user's packages":      {"python", "", site, "0"},
+		"the user's Python":        {"python", "", strings.ReplaceAll(fake, "$0", "python3"), "0"},
+		"the user's Node":          {"node", "", strings.ReplaceAll(fake, "$0", "node"), "0"},
+		"a new package":            {"node", "", `mkdir -p node_modules/m; echo 'console.log("now")' >node_modules/m/index.js`, "require('m')"},
+		"a changed kind of module": {"node", `echo '{"type": "module"}' >package.json`, `echo '{}' >package.json; echo 'module.exports = "now"' >m.js`, "console.log(require('/workspace/m.js'))"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			early, plain, identity := early.For(t), plain.For(t), sandboxtest.Identity(t)
+			shell := func(line string) {
+				// TZ keeps this job from using up the interpreter, and the pause lets that start before the change.
+				if got := early.Run(identity, request{Language: "python", Code: "import os, sys; sys.exit(os.system(sys.argv[1]) != 0)", Args: []string{"sleep 0.3; " + line}, Env: map[string]string{"TZ": "UTC"}}); got.Status != 200 || got.ExitCode != 0 {
+					t.Fatal(got)
+				}
+			}
+			shell(c.before)
+			ahead(t, early, identity, request{Language: c.language, Code: "0"})
+			shell(c.change)
+			job := request{Language: c.language, Code: c.code}
+			got := early.Run(identity, job)
+			if wantSame(t, got, plain.Run(identity, job)); got.Stdout != "now\n" {
+				t.Error(got)
+			}
+		})
+	}
+}
+
+func TestStartedAheadRunsNothingOfTheWorkspaceBetweenJobs(t *testing.T) {
+	server, identity := sandboxtest.New(t, "").Serve(), sandboxtest.Identity(t)
+	server.Exec(identity, request{Command: `echo 'open("/workspace/starts", "a").write("x")' >sitecustomize.py`})
+	job, runs := request{Language: "python", Code: "import time; time.sleep(0.1); print(len(open('starts').read()))"}, 0
+	sandboxtest.WaitFor(t, "three interpreters that were started ahead", func() bool {
+		runs++
+		if got := server.Run(identity, job); got.Stdout != strconv.Itoa(runs)+"\n" {
+			t.Fatalf("job %d: %v", runs, got)
+		}
+		return hits(t, server) >= 3
+	})
+}
+
 func TestStartedAheadIsUsedOnce(t *testing.T) {
 	server := sandboxtest.New(t, "").Serve()
-	for language, code := range map[string]string{
-		"python": "import random\nprint(random.random(), hash('a'), b'SANDBOXD_AHEAD' in open('/proc/self/environ', 'rb').read())",
-		"node":   "console.log(Math.random(), require('fs').readFileSync('/proc/self/environ').includes('SANDBOXD_AHEAD') && 'True')",
-	} {
-		seen := map[string]bool{}
-		for range 4 {
-			out := ahead(t, server, request{Language: language, Code: code}).Stdout
-			if seen[out] || !regexp.MustCompile(`^0\.\d+ .*True\n$`).MatchString(out) {
-				t.Errorf("%s printed %q after %v", language, out, seen)
+	for _, identity := range []string{"", sandboxtest.Identity(t)} {
+		for language, code := range map[string]string{
+			"python": "import random\nprint(random.random(), hash('a'), b'SANDBOXD_AHEAD' in open('/proc/self/environ', 'rb').read())",
+			"node":   "console.log(Math.random(), require('fs').readFileSync('/proc/self/environ').includes('SANDBOXD_AHEAD') && 'True')",
+		} {
+			seen := map[string]bool{}
+			for range 4 {
+				out := ahead(t, server, identity, request{Language: language, Code: code}).Stdout
+				if seen[out] || !regexp.MustCompile(`^0\.\d+ .*True\n$`).MatchString(out) {
+					t.Errorf("%s printed %q after %v", language, out, seen)
+				}
+				seen[out] = true
 			}
-			seen[out] = true
 		}
 	}
 }
@@ -126,10 +197,20 @@ func TestStartUpVariablesTakeEffect(t *testing.T) {
 		{"node", "console.log(typeof gc)", "NODE_OPTIONS", "--expose-gc", "function\n"},
 	} {
 		job := request{Language: c.language, Code: c.code}
-		ahead(t, server, job)
+		ahead(t, server, "", job)
 		job.Env = map[string]string{c.name: c.value}
-		if reply := ahead(t, server, job); reply.Stdout != c.want {
+		if reply := server.Run("", job); reply.Stdout != c.want {
 			t.Errorf("with %s: %v", c.name, reply)
+		}
+	}
+}
+
+func TestOperatorsSearchPathInTheWorkspaceTakesEffect(t *testing.T) {
+	server := sandboxtest.New(t, "languages: {python: {env: {PYTHONPATH: lib}}}").Serve()
+	job := request{Language: "python", Code: "import m", Sources: []sandboxtest.Source{{Path: "lib/m.py", Content: "print('found')"}}}
+	for range 5 {
+		if got := server.Run("", job); got.Stdout != "found\n" {
+			t.Fatal(got)
 		}
 	}
 }

@@ -49,10 +49,12 @@ function warmUp() {
 }
 
 function hold() {
+  const directory = process.env.SANDBOXD_AHEAD;
   delete process.env.SANDBOXD_AHEAD;
   warmUp();
   process.argv.push(...receive().args);
   fs.closeSync(CONTROL);
+  process.chdir(directory);
 }
 
 showCPULimit();

@@ -25,24 +25,37 @@ def receive():
     return [os.fsdecode(arg) for arg in fields[:int(argc)]], code
 
 
-def hold():
-    here, _, others = os.environ["PYTHONPATH"].partition(":")
-    if others:
-        os.environ["PYTHONPATH"] = others
-    else:
-        del os.environ["PYTHONPATH"]
-    sys.path.remove(here)
+def shadowed(directory):
+    """Reports whether a start with the directory on the path would have taken a module from it."""
+    loaded = {
+        name for name, module in sys.modules.items()
+        if getattr(getattr(module, "__spec__", None), "has_location", False) and name != __name__
+    }
+    finder = sys.modules["_frozen_importlib_external"].PathFinder
+    return any(finder.find_spec(name, [directory]) for name in loaded if "." not in name)
+
+
+def hold(directory):
+    searched = [directory] if os.environ.pop("SANDBOXD_AHEAD_SEARCH", None) else []
+    here, *others = os.environ.pop("PYTHONPATH").split(":")
+    if searched or others:
+        os.environ["PYTHONPATH"] = ":".join(searched + others)
+    at = sys.path.index(here)
+    sys.path[at:at + 1] = searched
     sys.path_importer_cache.pop(here, None)
 
     args, _ = receive()
     os.close(CONTROL)
+    os.chdir(directory)
     sys.argv += args
     getattr(sys, "orig_argv", []).extend(args)
+    if searched and shadowed(directory):
+        os.execv(sys.executable, getattr(sys, "orig_argv", [sys.executable] + sys.argv))
 
     # The image's own module of this name is still due. Where there is none, site expects this very error.
     del sys.modules["sitecustomize"]
     import sitecustomize  # noqa: F401
 
 
-if os.environ.pop("SANDBOXD_AHEAD", None):
-    hold()
+if "SANDBOXD_AHEAD" in os.environ:
+    hold(os.environ.pop("SANDBOXD_AHEAD"))
