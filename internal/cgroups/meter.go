@@ -2,6 +2,7 @@ package cgroups
 
 import (
 	"bytes"
+	"math"
 	"strconv"
 	"time"
 
@@ -82,7 +83,7 @@ func (g *Group) Meter() *Meter {
 	if g == nil {
 		return nil
 	}
-	m := &Meter{group: g, idle: number(g.gauges[memoryNow], "")}
+	m := &Meter{group: g, idle: math.MaxInt64}
 	m.Restart()
 	return m
 }
@@ -93,6 +94,7 @@ func (m *Meter) Restart() {
 		return
 	}
 	g := m.group
+	m.idle = min(m.idle, number(g.gauges[memoryNow], "")) // page cache may have gone while the command waited
 	m.cpu, m.refusals = g.CPU(), number(g.tree.refusals, "max ")
 	if _, err := unix.Write(g.gauges[memoryPeak], []byte("0")); err != nil { // v2 before Linux 6.12
 		m.floor = max(number(g.gauges[memoryPeak], ""), 1)

@@ -170,7 +170,7 @@ func (c *Config) workspaces() []Setting {
 		define(runbox, "sweep_interval", "1h", duration(&c.SweepInterval), "how often expired workspaces are looked for"),
 		define(runbox, "uid_min", "20000", between(&c.UIDMin, 1, maxUID), "the first uid that identities get"),
 		define(runbox, "uid_max", "62000", between(&c.UIDMax, 1, maxUID), "the last uid that identities get"),
-		define(ours, "max_resident", "1000", count(&c.MaxResident, 1), "identities whose sandbox stays started"),
+		define(ours, "max_resident", "1000", count(&c.MaxResident, 1), "identities' sandboxes that stay started; one identity can have several"),
 		define(ours, "resident_idle", "15m", duration(&c.ResidentIdle), "how long such a sandbox waits for the next command"),
 		define(ours, "max_repls", "32", count(&c.MaxREPLs, 1), "live REPLs; past it the longest idle one ends"),
 		define(ours, "repl_idle", "30m", duration(&c.REPLIdle), "how long an unused REPL lives"),

@@ -25,18 +25,16 @@ func Support() fs.FS {
 type Driver struct {
 	// SearchVar, if set, is a search path that needs SearchDir in front for the driver to be loaded.
 	SearchVar, SearchDir string
+	// Searched names the variables whose directories are looked in as the interpreter starts.
+	Searched []string
 	// REPL starts an interpreter that serves one request after another. It is nil where there is none.
 	REPL Command
 	// startup lists the prefixes of variables that the interpreter reads as it starts.
 	startup []string
 }
 
-const (
-	// AheadVar tells a driver to wait for a request, and names the directory to enter then.
-	AheadVar = "SANDBOXD_AHEAD"
-	// AheadSearchVar says that this directory also takes SearchDir's place on the search path.
-	AheadSearchVar = "SANDBOXD_AHEAD_SEARCH=1"
-)
+// AheadVar tells a driver to wait for a request, and names the directory to enter then.
+const AheadVar = "SANDBOXD_AHEAD"
 
 // PlotsDir holds the matplotlib backend that PlotsVar names.
 const (
@@ -51,7 +49,7 @@ func libcStartup() []string {
 
 func pythonDriver() *Driver {
 	return &Driver{
-		SearchVar: "PYTHONPATH", SearchDir: SupportDir + "/python",
+		SearchVar: "PYTHONPATH", SearchDir: SupportDir + "/python", Searched: []string{"PATH", "PYTHONPATH", "HOME"},
 		REPL:    Command{"python3|python", SupportDir + "/python/repl.py"},
 		startup: append(libcStartup(), "PYTHON", "_PYTHON", "__PYVENV", "SETUPTOOLS_", "COVERAGE_", "COV_CORE_", "DEB_PYTHON"),
 	}
@@ -59,6 +57,7 @@ func pythonDriver() *Driver {
 
 func nodeDriver(repl bool) *Driver {
 	d := &Driver{startup: append(libcStartup(), "NODE_", "UV_", "V8_", "ICU_", "FORCE_COLOR=", "NO_COLOR=", "OMP_NUM_THREADS=")}
+	d.Searched = []string{"PATH"}
 	if repl {
 		d.REPL = Command{"node", SupportDir + "/node/repl.js"}
 	}

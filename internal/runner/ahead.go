@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandboxd/sandboxd/internal/container"
 	"github.com/sandboxd/sandboxd/internal/language"
 	"github.com/sandboxd/sandboxd/internal/workspace"
 )
@@ -16,22 +17,23 @@ func (t *task) canStartAhead(root *root) bool {
 	if !r.Serving || r.Config.StartAhead == 0 || t.lang.Driver == nil || len(t.Cases) > 0 || !roomy || !t.lang.Driver.Accepts(t.env) {
 		return false
 	}
-	if slices.ContainsFunc(append(root.env(), pairs(t.lang.Env)...), leadsToWorkspace) {
+	if slices.ContainsFunc(append(root.env(), pairs(t.lang.Env)...), leadsToJobsFiles) {
 		return false
 	}
 	return t.Workspace == nil || !hasUserInstalls(t.Workspace)
 }
 
-// leadsToWorkspace reports whether a variable may have an interpreter start from files that are not there yet.
-func leadsToWorkspace(variable string) bool {
+// leadsToJobsFiles reports whether a variable may have an interpreter start from files that are not there yet.
+func leadsToJobsFiles(variable string) bool {
 	name, value, _ := strings.Cut(variable, "=")
-	if name == "PATH" || name == "PYTHONPATH" {
-		if slices.ContainsFunc(strings.Split(value, ":"), func(dir string) bool { return !path.IsAbs(dir) }) {
-			return true
-		}
+	changes := func(dir string) bool {
+		return !path.IsAbs(dir) || within(dir, container.CodeDir) || within(dir, "/tmp")
 	}
-	return strings.Contains(value, workspace.MountPoint)
+	return strings.Contains(value, workspace.MountPoint) || name == "NODE_OPTIONS" ||
+		(name == "PATH" || name == "PYTHONPATH") && slices.ContainsFunc(strings.Split(value, ":"), changes)
 }
+
+func within(name, dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
 
 // hasUserInstalls reports whether the workspace may have its own interpreter, or packages that one reads as it starts.
 func hasUserInstalls(w *workspace.Workspace) bool {
@@ -46,15 +48,25 @@ func (b *box) startInterpreter() (err error) {
 	}
 	c, driver := t.command(b, nil), b.ahead.Driver
 	c.Dir, c.Env = "/", append(c.Env, language.AheadVar+"="+c.Dir)
-	if name := driver.SearchVar; name != "" {
-		if others, ok := strings.CutPrefix(lookup(c.Env, name), workspace.MountPoint); ok {
-			c.Env = merge(c.Env, []string{name + "=" + strings.TrimPrefix(others, ":"), language.AheadSearchVar})
+	for _, name := range driver.Searched {
+		dirs := strings.Split(lookup(c.Env, name), ":")
+		if others := slices.DeleteFunc(dirs, func(dir string) bool { return within(dir, workspace.MountPoint) }); len(others) < len(dirs) {
+			c.Env = merge(c.Env, []string{name + "=" + strings.Join(others, ":")})
 		}
-		c.Env = prepend(c.Env, name, driver.SearchDir)
 	}
+	if driver.SearchVar != "" {
+		c.Env = prepend(c.Env, driver.SearchVar, driver.SearchDir)
+	}
+	b.waitingEnv = c.Env
 	b.disk = diskWatch{box: b}
 	b.waiting, err = b.Start(c, true)
 	return err
+}
+
+// request is what the waiting interpreter lacks to be the job's.
+func (t *task) request(b *box) []byte {
+	env := slices.DeleteFunc(t.environment(b), func(variable string) bool { return slices.Contains(b.waitingEnv, variable) })
+	return t.lang.Driver.Request(t.Args, env, "")
 }
 
 // prime starts the interpreter in an identity's idle sandbox, unless enough of them wait already.

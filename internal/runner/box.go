@@ -48,8 +48,9 @@ type box struct {
 	link   *netns.Link
 	code   *workspace.Dir
 	env    []string // what every command starts from
-	// waiting is an interpreter that waits for a request.
-	waiting *container.Process
+	// waiting is an interpreter that waits for a request. One that was started ahead has waitingEnv.
+	waiting    *container.Process
+	waitingEnv []string
 	// unwatch ends watchIdle.
 	unwatch func()
 	// spent means that a later command would notice an earlier one.

@@ -83,9 +83,9 @@ func (d *diskWatch) look() (time.Duration, ending) {
 	taken := d.free - free
 	room := min(limit-d.used-max(taken, 0), free-reserve)
 	if d.walk == nil && (room < 0 && taken > slack || now.After(d.nextWalk)) {
-		walk := make(chan int64, 1)
+		walk, b := make(chan int64, 1), d.box // the next command replaces d
 		d.walk, d.walkStart, d.free = walk, now, free
-		r.background.Go(func() { walk <- d.box.diskUsage() })
+		r.background.Go(func() { walk <- b.diskUsage() })
 	}
 	wait := time.Duration(float64(room) / writeRate * float64(time.Second))
 	if d.walk != nil {

@@ -28,6 +28,9 @@ func (r *Runner) baseFiles() ([]container.File, error) {
 	files := []container.File{
 		{Path: language.CacheDir, Mode: fs.ModeDir | fs.ModeSticky | 0o777},
 		{Path: language.DepsDir, Mode: fs.ModeDir | 0o755},
+		// Files in place of these directories keep a Python that runs as root from writing to the sandbox's root.
+		{Path: language.SupportDir + "/python/__pycache__", Mode: 0o644},
+		{Path: language.PlotsDir + "/__pycache__", Mode: 0o644},
 		textFile("etc/hostname", "%s\n", container.Hostname),
 		textFile("etc/hosts", "127.0.0.1\tlocalhost\n::1\tip6-localhost\n127.0.1.1\t%s\n", container.Hostname),
 		// Nothing listens there. glibc sees that at once; musl would wait for an answer but for the timeout.

@@ -25,7 +25,7 @@ func (b *box) watchIdle(budget time.Duration, end func(why string)) (stop func()
 		if now-first > budget {
 			return "it kept running while it was idle"
 		}
-		if now != last {
+		if now-last > time.Millisecond { // less is the agent's runtime
 			last, ran = now, time.Now()
 		}
 		if ran.After(b.disk.walkStart) || b.disk.walk != nil {

@@ -112,7 +112,7 @@ func (p *pool) release(b *box) {
 		return
 	}
 	p.put(b)
-	if b.ahead != nil && !hasUserInstalls(b.workspace) {
+	if b.ahead != nil {
 		p.runner.background.Go(func() { p.prime(b) })
 	}
 }

@@ -118,7 +118,7 @@ func (t *task) runProgram(ctx context.Context, b *box) (err error) {
 	if b.waiting != nil {
 		t.runner.stats.count(&t.runner.stats.AheadHits)
 		var alive bool
-		if t.result.Outcome, alive, err = b.call(ctx, t.lang.Driver.Request(t.Args, t.env, ""), t.stage()); !alive {
+		if t.result.Outcome, alive, err = b.call(ctx, t.request(b), t.stage()); !alive {
 			b.waiting.Close()
 			b.waiting = nil
 		}

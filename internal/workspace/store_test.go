@@ -249,11 +249,14 @@ func TestUploadsShareTheQuota(t *testing.T) {
 func TestUploadsThroughTwoProcessesShareTheQuota(t *testing.T) {
 	options := Options{Dir: t.TempDir(), Quota: 8 * mib}
 	use(t, newStore(t, options), "a", func(ws *Workspace) {
+		_, err := ws.Put("files/a", filler(5*mib))
+		must(t, err)
 		slow := ws.NewUpload()
 		defer slow.Discard()
-		_, err := slow.Add("files/a", filler(5*mib))
+		_, err = slow.Add("files/a", filler(5*mib))
 		must(t, err)
 		use(t, newStore(t, options), "a", func(ws *Workspace) {
+			must(t, ws.Home.Remove("files/a"))
 			_, err := ws.Put("files/b", filler(5*mib))
 			must(t, err)
 		})

@@ -195,9 +195,7 @@ func (u *Upload) land() (parents map[string]bool, err error) {
 		return nil, err
 	}
 	defer w.store.ledger.unlock(lock)
-	// Another process's upload is not counted until it has landed.
-	w.stamp()
-	if err := u.hold(0); err != nil {
+	if err := u.recheck(); err != nil {
 		return nil, err
 	}
 	w.meter.judging.RLock()
@@ -212,6 +210,18 @@ func (u *Upload) land() (parents map[string]bool, err error) {
 		parents[path.Dir(file.name)] = true
 	}
 	return parents, nil
+}
+
+// recheck meets the quota as it is now: another process's upload may have landed, and a file to be replaced may have gone.
+func (u *Upload) recheck() error {
+	u.ws.stamp()
+	u.credit = 0
+	for _, file := range u.files {
+		if err := u.checkTarget(file.name); err != nil {
+			return err
+		}
+	}
+	return u.hold(0)
 }
 
 func (w *Workspace) seal(temp string) error {

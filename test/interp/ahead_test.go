@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
@@ -15,7 +16,7 @@ type request = sandboxtest.Request
 var programs = map[string]map[string]string{
 	"python": {
 		"identity":     "import sys\nprint(__name__, __file__, __spec__, __package__, type(__loader__), sorted(globals()), sys.argv, sys.orig_argv, sys.flags)",
-		"paths":        "import sys, os\nprint(sys.path, sys.executable, os.getcwd(), os.listdir(), sorted(sys.path_importer_cache))",
+		"paths":        "import sys, os\nprint(sys.path, sys.executable, os.getcwd(), os.listdir(), sorted(sys.path_importer_cache))\nimport site\nprint(site.USER_BASE, site.USER_SITE, site.ENABLE_USER_SITE)",
 		"modules":      "import sys\nprint(sorted(sys.modules))",
 		"environment":  "import os, subprocess\nprint(sorted(os.environ.items()))\nprint(sorted(subprocess.getoutput('env').split()))",
 		"stdin":        "import sys\nprint(input(), sys.stdin.read(), sys.stdin.isatty(), sys.stdout.encoding, sys.stdin.errors)",
@@ -107,6 +108,9 @@ func TestStartedAheadRunsTheSame(t *testing.T) {
 						sandboxtest.NeedTypeScript(t)
 					}
 					job := request{Language: language, Code: code, Args: []string{"a b", "", "é", "-x"}, Stdin: "one\ntwo\n", Env: map[string]string{"A": "b=c", "EMPTY": ""}}
+					if language == "node" { // a variable that we add to, and that Node does not read
+						job.Env["PYTHONPATH"] = "/x"
+					}
 					wantSame(t, ahead(t, early.For(t), identity, job), plain.For(t).Run(identity, job))
 				})
 			}
@@ -170,6 +174,35 @@ func TestStartedAheadRunsNothingOfTheWorkspaceBetweenJobs(t *testing.T) {
 	})
 }
 
+func TestStartedAheadStartsFromNothingInTheWorkspace(t *testing.T) {
+	server, identity := sandboxtest.New(t, "").Serve(), sandboxtest.Identity(t)
+	const install = `import os, site
+os.makedirs(site.USER_SITE); os.makedirs(".local/bin")
+open(site.USER_SITE + "/a.pth", "w").write("import os; os.mkdir('/workspace/ran')")
+open(".local/bin/python3", "w").write("#!/bin/sh\nmkdir /workspace/ran"); os.chmod(".local/bin/python3", 0o755)`
+	for _, job := range []request{{Language: "python", Code: install}, {Language: "bash", Code: "sleep 0.5; rm -r .local; test ! -e ran"}} {
+		if got := server.Run(identity, job); got.Status != 200 || got.ExitCode != 0 {
+			t.Fatal(got)
+		}
+	}
+}
+
+func TestStartedAheadReportsItsOwnMemory(t *testing.T) {
+	server, identity := sandboxtest.New(t, "").Serve(), sandboxtest.Identity(t)
+	ahead(t, server, identity, request{Language: "python", Code: "open('cached', 'wb').write(bytes(100 << 20))"})
+	server.Exec(identity, request{Command: "sleep 0.3; rm cached"})
+	if got := server.Run(identity, request{Language: "python", Code: "b'x' * (60 << 20)"}); got.MemoryPeakBytes < 55<<20 || got.MemoryPeakBytes > 90<<20 {
+		t.Errorf("want a peak of about 60 MiB: %v", got)
+	}
+}
+
+func TestStartedAheadWritesNothingToTheRoot(t *testing.T) {
+	job := request{Language: "python", Code: "import glob; print(glob.glob('/.sandboxd/**/*.pyc', recursive=True))"}
+	if got := ahead(t, sandboxtest.New(t, "user: root").Serve(), "", job); got.Stdout != "[]\n" {
+		t.Error(got)
+	}
+}
+
 func TestStartedAheadIsUsedOnce(t *testing.T) {
 	server := sandboxtest.New(t, "").Serve()
 	for _, identity := range []string{"", sandboxtest.Identity(t)} {
@@ -205,12 +238,15 @@ func TestStartUpVariablesTakeEffect(t *testing.T) {
 	}
 }
 
-func TestOperatorsSearchPathInTheWorkspaceTakesEffect(t *testing.T) {
-	server := sandboxtest.New(t, "languages: {python: {env: {PYTHONPATH: lib}}}").Serve()
-	job := request{Language: "python", Code: "import m", Sources: []sandboxtest.Source{{Path: "lib/m.py", Content: "print('found')"}}}
-	for range 5 {
-		if got := server.Run("", job); got.Stdout != "found\n" {
-			t.Fatal(got)
+func TestOperatorsSearchPathFindsTheJobsFiles(t *testing.T) {
+	for dir, identity := range map[string]string{"lib": "", "/workspace/lib": "", "/code/lib": sandboxtest.Identity(t)} {
+		server := sandboxtest.New(t, "languages: {python: {env: {PYTHONPATH: "+dir+"}}}").Serve()
+		job := request{Language: "python", Code: "import m", Sources: []sandboxtest.Source{{Path: "lib/m.py", Content: "print('found')"}}}
+		for range 3 {
+			if got := server.Run(identity, job); got.Stdout != "found\n" {
+				t.Fatalf("with %s: %v", dir, got)
+			}
+			time.Sleep(100 * time.Millisecond) // in which an interpreter could start
 		}
 	}
 }

@@ -36,12 +36,10 @@ def shadowed(directory):
 
 
 def hold(directory):
-    searched = [directory] if os.environ.pop("SANDBOXD_AHEAD_SEARCH", None) else []
-    here, *others = os.environ.pop("PYTHONPATH").split(":")
-    if searched or others:
-        os.environ["PYTHONPATH"] = ":".join(searched + others)
+    # The request brings the job's own search path and home. Those of the start leave the directory out.
+    here, home = os.environ.pop("PYTHONPATH").partition(":")[0], os.environ.get("HOME")
     at = sys.path.index(here)
-    sys.path[at:at + 1] = searched
+    del sys.path[at]
     sys.path_importer_cache.pop(here, None)
 
     args, _ = receive()
@@ -49,8 +47,14 @@ def hold(directory):
     os.chdir(directory)
     sys.argv += args
     getattr(sys, "orig_argv", []).extend(args)
-    if searched and shadowed(directory):
-        os.execv(sys.executable, getattr(sys, "orig_argv", [sys.executable] + sys.argv))
+    if os.environ.get("HOME") != home:
+        site = sys.modules["site"]
+        site.USER_BASE = site.USER_SITE = None
+        site.getusersitepackages()
+    if os.environ.get("PYTHONPATH", "").partition(":")[0] == directory:
+        sys.path.insert(at, directory)
+        if shadowed(directory):
+            os.execv(sys.executable, getattr(sys, "orig_argv", [sys.executable] + sys.argv))
 
     # The image's own module of this name is still due. Where there is none, site expects this very error.
     del sys.modules["sitecustomize"]
