@@ -26,6 +26,8 @@ func (r *rig) soakJob(ctx context.Context, identity string, dice, n int) error {
 	want := fmt.Sprintln(n)
 	echo := fmt.Sprint("echo ", n)
 	switch {
+	case dice < 10:
+		return r.prints(ctx, identity, python(fmt.Sprintf("print(%d)", n)), want)
 	case dice < 110:
 		return r.prints(ctx, identity, request{Command: echo}, want)
 	case dice < 130:
