@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandboxd/sandboxd/internal/cgroups"
 	"github.com/sandboxd/sandboxd/internal/config"
@@ -140,9 +137,9 @@ func (d *doctor) network(ctx context.Context, r *runner.Runner) {
 	d.fixStart(err, "sudo modprobe -a veth nf_tables nft_nat nft_chain_nat nf_conntrack, and list them in /etc/modules-load.d/sandboxd.conf")
 }
 
-// fixStart knows that the kernel reports a limit on namespaces as a full disk. The error may have crossed a pipe as text.
+// fixStart knows that the kernel reports a limit on namespaces as a full disk.
 func (d *doctor) fixStart(err error, otherwise string) {
-	if !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
+	if !runner.IsNoSpace(err) {
 		d.fix(otherwise)
 		return
 	}

@@ -38,7 +38,7 @@ func goModules() *Installer {
 			return exact(d.Packages) && !slices.ContainsFunc(d.Imports, func(pkg string) bool {
 				return !slices.ContainsFunc(named, func(module string) bool {
 					module, _, _ = strings.Cut(module, "@")
-					return within(pkg, module)
+					return Within(pkg, module)
 				})
 			})
 		},
@@ -84,7 +84,7 @@ func withImports(deps Deps, sources map[string]string) (Deps, error) {
 		for _, spec := range file.Imports {
 			pkg, _ := strconv.Unquote(spec.Path.Value)
 			host, _, _ := strings.Cut(pkg, "/")
-			if strings.Index(host, ".") > 0 && !within(pkg, own) {
+			if strings.Index(host, ".") > 0 && !Within(pkg, own) {
 				deps.Imports = append(deps.Imports, pkg)
 			}
 		}
@@ -96,4 +96,5 @@ func withImports(deps Deps, sources map[string]string) (Deps, error) {
 	return deps, nil
 }
 
-func within(pkg, module string) bool { return pkg == module || strings.HasPrefix(pkg, module+"/") }
+// Within reports whether a path, of a package or a file, is dir or lies below it.
+func Within(name, dir string) bool { return name == dir || strings.HasPrefix(name, dir+"/") }

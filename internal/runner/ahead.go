@@ -27,13 +27,11 @@ func (t *task) canStartAhead(root *root) bool {
 func leadsToJobsFiles(variable string) bool {
 	name, value, _ := strings.Cut(variable, "=")
 	changes := func(dir string) bool {
-		return !path.IsAbs(dir) || within(dir, container.CodeDir) || within(dir, "/tmp")
+		return !path.IsAbs(dir) || language.Within(dir, container.CodeDir) || language.Within(dir, "/tmp")
 	}
 	return strings.Contains(value, workspace.MountPoint) || name == "NODE_OPTIONS" ||
 		(name == "PATH" || name == "PYTHONPATH") && slices.ContainsFunc(strings.Split(value, ":"), changes)
 }
-
-func within(name, dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
 
 // hasUserInstalls reports whether the workspace may have its own interpreter, or packages that one reads as it starts.
 func hasUserInstalls(w *workspace.Workspace) bool {
@@ -50,7 +48,7 @@ func (b *box) startInterpreter() (err error) {
 	c.Dir, c.Env = "/", append(c.Env, language.AheadVar+"="+c.Dir)
 	for _, name := range driver.Searched {
 		dirs := strings.Split(lookup(c.Env, name), ":")
-		if others := slices.DeleteFunc(dirs, func(dir string) bool { return within(dir, workspace.MountPoint) }); len(others) < len(dirs) {
+		if others := slices.DeleteFunc(dirs, func(dir string) bool { return language.Within(dir, workspace.MountPoint) }); len(others) < len(dirs) {
 			c.Env = merge(c.Env, []string{name + "=" + strings.Join(others, ":")})
 		}
 	}

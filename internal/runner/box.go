@@ -115,9 +115,14 @@ func (r *Runner) startBox(s spec, root *root) (_ *box, err error) {
 	return b, err
 }
 
-// explainNoSpace tells the kernel's limits from a full disk, which has the same errno. It may have crossed a pipe as text.
+// IsNoSpace reports whether a sandbox's start met ENOSPC. The error may have crossed a pipe as text.
+func IsNoSpace(err error) bool {
+	return err != nil && strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error())
+}
+
+// explainNoSpace tells the kernel's limits from a full disk, which has the same errno.
 func (r *Runner) explainNoSpace(err error) error {
-	if err == nil || !strings.Contains(strings.ToLower(err.Error()), unix.ENOSPC.Error()) {
+	if !IsNoSpace(err) {
 		return err
 	}
 	if freeSpace(r.Data.Run) < slack {
