@@ -3,12 +3,10 @@
 package bench
 
 import (
-	"archive/zip"
 	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -30,11 +28,7 @@ func startIndex(t *testing.T) string {
 		fmt.Fprintf(w, `<a href="../../wheels/%[1]s/%[1]s-1.0-py3-none-any.whl">wheel</a>`, r.PathValue("name"))
 	})
 	mux.HandleFunc("/wheels/{name}/", func(w http.ResponseWriter, r *http.Request) {
-		data, err := wheel(r.PathValue("name"))
-		if err != nil {
-			t.Error(err)
-		}
-		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(wheel(r.PathValue("name"))))
 	})
 	index := httptest.NewServer(mux)
 	t.Cleanup(index.Close)
@@ -42,30 +36,12 @@ func startIndex(t *testing.T) string {
 }
 
 // wheel is about the size of a small library: 50 modules, and 10,000 lines.
-func wheel(name string) ([]byte, error) {
-	info := name + "-1.0.dist-info/"
-	files := map[string]string{
-		"answers/__init__.py": "value = 42\n",
-		info + "METADATA":     "Metadata-Version: 2.1\nName: " + name + "\nVersion: 1.0\n",
-		info + "WHEEL":        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-		info + "RECORD":       "",
-	}
+func wheel(name string) []byte {
+	files := map[string]string{"answers/__init__.py": "value = 42\n"}
 	for i := range 50 {
 		files[fmt.Sprintf("answers/part%d.py", i)] = strings.Repeat("def double(numbers):\n    return [2 * n for n in numbers]\n", 100)
 	}
-	var data bytes.Buffer
-	archive := zip.NewWriter(&data)
-	for path, text := range files {
-		file, err := archive.Create(path)
-		if err == nil {
-			_, err = io.WriteString(file, text)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	err := archive.Close()
-	return data.Bytes(), err
+	return sandboxtest.Wheel(name, "1.0", files)
 }
 
 func newPackage() string { return "p" + strings.ToLower(rand.Text()) }

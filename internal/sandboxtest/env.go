@@ -26,6 +26,8 @@ type Env struct {
 	ConfigFile string
 	// Vars holds NAME=value entries for every later command.
 	Vars []string
+	// Within is a process in whose namespaces every later command runs, or 0.
+	Within int
 
 	t testing.TB
 }
@@ -86,6 +88,9 @@ func (e *Env) command(ctx context.Context, args []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, Binary(e.t), args...)
 	cmd.Env = slices.Concat(slices.DeleteFunc(os.Environ(), isSetting), []string{"SANDBOXD_CONFIG=" + e.ConfigFile}, e.Vars)
 	cmd.WaitDelay = 30 * time.Second
+	if e.Within != 0 {
+		return Enter(e.Within, cmd)
+	}
 	return cmd
 }
 
@@ -111,6 +116,15 @@ func (e *Env) Run(stdin string, args ...string) Output {
 	cmd := e.Command(args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	return Capture(e.t, cmd)
+}
+
+// Pull gets an image, or a language's, and warms it up.
+func (e *Env) Pull(name string) *Env {
+	e.t.Helper()
+	if out := e.Run("", "image", "pull", name); out.Code != 0 {
+		e.t.Fatal(out)
+	}
+	return e
 }
 
 // Capture runs any command to its end. It fails the test only if the command cannot be run.

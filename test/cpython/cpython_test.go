@@ -58,9 +58,7 @@ func TestCPython(t *testing.T) {
 	// One of multiprocessing's tests starts a hundred interpreters.
 	settings := fmt.Sprintf("user: '%d:%[1]d'\ndefault_timeout: 1h\nmemory: 2g", nobody)
 	env := sandboxtest.NewFresh(t, settings)
-	if out := env.Run("", "image", "pull", image); out.Code != 0 {
-		t.Fatal(out)
-	}
+	env.Pull(image)
 	trees, _ := filepath.Glob(env.DataDir + "/images/trees/*/root")
 	if len(trees) != 1 {
 		t.Fatalf("the store has the trees %v, want one", trees)

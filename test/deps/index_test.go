@@ -2,10 +2,6 @@
 package deps
 
 import (
-	"archive/tar"
-	"archive/zip"
-	"bytes"
-	"compress/gzip"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	it "github.com/sandboxd/sandboxd/internal/imagefs/imagetest"
 	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
 
@@ -88,48 +85,32 @@ func (x *index) wheel(name, version string) string {
 }
 
 func makeWheel(name, version string) []byte {
-	var buf bytes.Buffer
-	archive, info := zip.NewWriter(&buf), name+"-"+version+".dist-info/"
-	for path, text := range map[string]string{
+	info := name + "-" + version + ".dist-info/"
+	return sandboxtest.Wheel(name, version, map[string]string{
 		name + ".py":              fmt.Sprintf("VERSION = %q\ndef main(): print('command', VERSION)\n", version),
 		info + "METADATA":         "Metadata-Version: 2.1\nName: " + name + "\nVersion: " + version + "\nProvides-Extra: a\nProvides-Extra: b\n",
-		info + "WHEEL":            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 		info + "entry_points.txt": "[console_scripts]\n" + name + " = " + name + ":main\n",
-		info + "RECORD":           "",
-	} {
-		file, _ := archive.Create(path)
-		_, _ = file.Write([]byte(text))
-	}
-	_ = archive.Close()
-	return buf.Bytes()
+	})
 }
 
 // script publishes a source package whose build runs this Python code.
 func (x *index) script(name, code string) {
 	wheel := name + "-1.0-py3-none-any.whl"
-	var buf bytes.Buffer
-	zipped := gzip.NewWriter(&buf)
-	archive := tar.NewWriter(zipped)
+	var entries []it.Entry
 	for path, text := range map[string]string{
 		"pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n",
 		"backend.py":     code + "\ndef build_wheel(into, *_, **__):\n    import shutil\n    shutil.copy('" + wheel + "', into)\n    return '" + wheel + "'\n",
 		wheel:            string(makeWheel(name, "1.0")),
 	} {
-		_ = archive.WriteHeader(&tar.Header{Name: name + "-1.0/" + path, Mode: 0o644, Size: int64(len(text))})
-		_, _ = archive.Write([]byte(text))
+		entries = append(entries, it.File(name+"-1.0/"+path, text).WithMode(0o644))
 	}
-	_, _ = archive.Close(), zipped.Close()
-	x.publish(name, name+"-1.0.tar.gz", buf.Bytes())
+	x.publish(name, name+"-1.0.tar.gz", it.Gzip(it.Tar(entries...)))
 }
 
 // warmEnv has Python's bytecode, which makes pip several times as fast.
 func warmEnv(t *testing.T, yaml string) *sandboxtest.Env {
 	t.Helper()
-	env := sandboxtest.New(t, yaml)
-	if got := env.Run("", "image", "pull", "python"); got.Code != 0 {
-		t.Fatal(got)
-	}
-	return env
+	return sandboxtest.New(t, yaml).Pull("python")
 }
 
 func python(code string, deps ...string) request {

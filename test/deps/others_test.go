@@ -81,9 +81,7 @@ func TestGoModules(t *testing.T) {
 	proxy, _, _ := strings.Cut(client(t, "go", "env", "GOPROXY"), ",")
 	sums, _, _ := strings.Cut(client(t, "go", "env", "GOSUMDB"), "+")
 	env := sandboxtest.New(t, "mirrors: {go: '"+proxy+"'}\negress_allow: ['"+sums+"']")
-	if got := env.Run("", "image", "pull", "go"); got.Code != 0 {
-		t.Fatal(got)
-	}
+	env.Pull("go")
 	server := env.Serve()
 	program := func(expression string) request {
 		return request{Language: "go", Code: "package main\nimport (\"fmt\"; \"github.com/google/uuid\")\nfunc main() { fmt.Println(" + expression + ") }"}

@@ -133,9 +133,7 @@ func TestInstallHasADiskLimit(t *testing.T) {
 func TestIdleSandboxesDoNotKeepTheCacheOverItsCap(t *testing.T) {
 	x := newIndex(t)
 	env := sandboxtest.NewFresh(t, x.pipMirror()+"layer_cache_bytes: 100MiB\nlanguages: {python: {warm_up: [python3, -m, pip, install, --help]}}")
-	if got := env.Run("", "image", "pull", "python"); got.Code != 0 {
-		t.Fatal(got)
-	}
+	env.Pull("python")
 	server, identity := env.Serve(), sandboxtest.Identity(t)
 	for _, name := range []string{"older", "newer"} {
 		x.script(name, "open('/big', 'wb').write(bytes(60 << 20))")

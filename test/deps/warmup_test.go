@@ -61,9 +61,7 @@ func TestPythonHasBytecode(t *testing.T) {
 
 func TestGoCacheNeverLooksOld(t *testing.T) {
 	env := sandboxtest.New(t, "exec_image: "+sandboxtest.Image(t, "go"))
-	if got := env.Run("", "image", "pull", "go"); got.Code != 0 {
-		t.Fatal(got)
-	}
+	env.Pull("go")
 	// Go would touch, and so copy, any entry older than an hour. And nothing of the standard library is left to compile.
 	reply := env.Serve().Exec(sandboxtest.Identity(t), request{Command: `touch -d '+10 years' /tmp/later
 find $GOCACHE -name '*-[ad]' | grep -qm1 . && find $GOCACHE -name '*-[ad]' ! -newer /tmp/later | wc -l

@@ -31,10 +31,6 @@ type file struct{ identity, name string }
 // errCut means that no whole answer came.
 var errCut = errors.New("no answer")
 
-func newClient() *http.Client {
-	return &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}, Timeout: 2 * sandboxtest.Patience}
-}
-
 func (r *rig) send(ctx context.Context, req *http.Request) (reply, error) {
 	resp, err := r.Client.Do(req.WithContext(ctx))
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,11 +18,9 @@ import (
 // onSmallDisk puts the data directory on a file system of its own, and returns the path by which we reach that.
 func (r *rig) onSmallDisk(options string) string {
 	disk := filepath.Dir(r.env.DataDir)
-	r.within = sandboxtest.NewNamespace(r.t).Pid
-	if out := sandboxtest.Capture(r.t, sandboxtest.Enter(r.within, exec.Command("mount", "--no-mtab", "-t", "tmpfs", "-o", options, "small", disk))); out.Code != 0 {
-		r.t.Fatal(out)
-	}
-	return seenBy(r.within) + disk
+	r.env.Within = sandboxtest.NewNamespace(r.t).Pid
+	r.runIn(r.env.Within, "mount", "--no-mtab", "-t", "tmpfs", "-o", options, "small", disk)
+	return seenBy(r.env.Within) + disk
 }
 
 // fillBytes and fillInodes are some other program that takes the disk, all but what is to be spared.

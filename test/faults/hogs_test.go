@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -119,9 +118,7 @@ func TestLimitOfNamespacesIsNotTakenForAFullDisk(t *testing.T) {
 	// The limits are those of the supervisor's own user namespace.
 	limit := func(kind string, most int) {
 		line := fmt.Sprintf("echo %d >/proc/sys/user/max_%s_namespaces", most, kind)
-		if out := sandboxtest.Capture(t, sandboxtest.Enter(r.supervisor, exec.Command("sh", "-c", line))); out.Code != 0 {
-			t.Fatal(out)
-		}
+		r.runIn(r.supervisor, "sh", "-c", line)
 	}
 	job := shell("true")
 	for _, kind := range []string{"user", "mnt", "pid", "ipc", "cgroup", "net"} {

@@ -5,14 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/sandboxd/sandboxd/internal/sandboxtest"
 )
 
 // stage is where the supervisor puts sandboxes' roots together.
@@ -99,7 +96,7 @@ func (r *rig) leftovers() []string {
 }
 
 func (r *rig) processes() (left []string) {
-	own := []int{r.within}
+	own := []int{r.env.Within}
 	if !r.Ended() {
 		own = append(own, r.Cmd.Process.Pid, r.supervisor)
 	}
@@ -132,7 +129,7 @@ func seenBy(pid int) string {
 }
 
 func (r *rig) temporaryFiles() []string {
-	data := seenBy(r.within) + r.env.DataDir
+	data := seenBy(r.env.Within) + r.env.DataDir
 	left := glob(r.tmp+"/*", data+"/images/staging/*", data+"/run/*/*")
 	runs := glob(data + "/run/*")
 	if r.supervisor != 0 {
@@ -171,9 +168,7 @@ func label(kind string, items []string) (labelled []string) {
 func TestTheCheckFindsEachKindOfLeftover(t *testing.T) {
 	r := newRig(t, "").start()
 	mount := func(args ...string) {
-		if out := sandboxtest.Capture(t, sandboxtest.Enter(r.supervisor, exec.Command(args[0], append(args[1:], "--no-mtab", stage+"/base/tmp")...))); out.Code != 0 {
-			t.Fatal(out)
-		}
+		r.runIn(r.supervisor, args[0], append(args[1:], "--no-mtab", stage+"/base/tmp")...)
 	}
 	ctx, leave := context.WithCancel(t.Context())
 	running := background(func() error { return r.prints(ctx, "a", request{Command: "touch files/up; sleep 1000"}, "") })

@@ -43,9 +43,7 @@ type rig struct {
 	t    *testing.T
 	env  *sandboxtest.Env
 	rand *rand.Rand
-	// within is a process whose namespaces the server runs in, or 0.
-	within int
-	tmp    string
+	tmp  string
 
 	supervisor int
 	trees      []string  // the cgroups of this server and of those before it
@@ -65,18 +63,17 @@ func newRig(t *testing.T, settings string) *rig {
 	return r
 }
 
-func (r *rig) command(args ...string) *exec.Cmd {
-	if r.within != 0 {
-		return sandboxtest.Enter(r.within, r.env.Command(args...))
+// runIn runs a command in the namespaces of a process.
+func (r *rig) runIn(pid int, name string, args ...string) {
+	r.t.Helper()
+	if out := sandboxtest.Capture(r.t, sandboxtest.Enter(pid, exec.Command(name, args...))); out.Code != 0 {
+		r.t.Fatal(out)
 	}
-	return r.env.Command(args...)
 }
 
 // withPython pulls and warms up Python's image, so that the server has nothing to do in the background.
 func (r *rig) withPython() *rig {
-	if out := sandboxtest.Capture(r.t, r.command("image", "pull", "python")); out.Code != 0 {
-		r.t.Fatal(out)
-	}
+	r.env.Pull("python")
 	return r
 }
 
@@ -92,9 +89,7 @@ func (r *rig) start(flags ...string) *rig {
 
 func (r *rig) launch(flags ...string) {
 	r.t.Helper()
-	addr := sandboxtest.FreeAddr(r.t)
-	process := sandboxtest.Start(r.t, r.command(append([]string{"serve", "--addr", addr}, flags...)...))
-	r.Server = (&sandboxtest.Server{Process: process, URL: "http://" + addr, Key: sandboxtest.Key, Client: newClient()}).For(r.t)
+	r.Server = r.env.StartServer(flags...)
 	r.Await("/health")
 	launcher := r.Cmd.Process.Pid
 	r.supervisor = children(launcher)[0].pid

@@ -1,8 +1,6 @@
 package faults
 
 import (
-	"archive/zip"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -63,24 +61,11 @@ const wheelModules = 100
 // add publishes a package. It returns the wheel's path and content, and a job that prints want if it is installed whole.
 func (x index) add(n int) (path string, wheel []byte, job request, want string) {
 	name := fmt.Sprint("package", n)
-	info := name + "-1.0.dist-info/"
-	files := map[string]string{
-		info + "METADATA": "Metadata-Version: 2.1\nName: " + name + "\nVersion: 1.0\n",
-		info + "WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-		info + "RECORD":   "",
-	}
+	files := map[string]string{}
 	for i := range wheelModules {
 		files[fmt.Sprintf("%s/m%d.py", name, i)] = fmt.Sprintln("value =", n)
 	}
-	var archive bytes.Buffer // which takes every write
-	zipper := zip.NewWriter(&archive)
-	for path, content := range files {
-		w, _ := zipper.Create(path)
-		_, _ = io.WriteString(w, content)
-	}
-	_ = zipper.Close()
-
-	path, wheel = "/"+name+"-1.0-py3-none-any.whl", archive.Bytes()
+	path, wheel = "/"+name+"-1.0-py3-none-any.whl", sandboxtest.Wheel(name, "1.0", files)
 	x.Set(path, wheel)
 	x.Set("/simple/"+name+"/", fmt.Appendf(nil, `<!DOCTYPE html><html><a href="%s#sha256=%x">wheel</a></html>`, path, sha256.Sum256(wheel)))
 	job = python(fmt.Sprintf("import importlib\nprint(sum(importlib.import_module(f'%s.m{i}').value for i in range(%d)))", name, wheelModules))

@@ -82,9 +82,7 @@ func hits(t *testing.T, server *sandboxtest.Server) int {
 // bothWays returns two servers on one data directory, of which only the first starts interpreters ahead.
 func bothWays(t *testing.T) (early, plain *sandboxtest.Server) {
 	env := sandboxtest.New(t, "")
-	if got := env.Run("", "image", "pull", "python"); got.Code != 0 { // or the two might differ by a warm-up
-		t.Fatal(got)
-	}
+	env.Pull("python") // or the two might differ by a warm-up
 	return env.Serve(), env.With(t, "start_ahead: 0").Serve()
 }
 

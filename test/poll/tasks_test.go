@@ -1,9 +1,7 @@
 package poll_test
 
 import (
-	"archive/zip"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -67,22 +65,7 @@ func startIndex(t *testing.T) string {
 		fmt.Fprintf(w, `<a href="../%s">%[1]s</a>`, wheel)
 	})
 	mux.HandleFunc("/simple/"+wheel, func(w http.ResponseWriter, _ *http.Request) {
-		archive := zip.NewWriter(w)
-		defer archive.Close()
-		for name, content := range map[string]string{
-			"greeting.py":                     `text = "hello from a package"`,
-			"greeting-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-			"greeting-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-			"greeting-1.0.dist-info/RECORD":   "",
-		} {
-			file, err := archive.Create(name)
-			if err == nil {
-				_, err = io.WriteString(file, content)
-			}
-			if err != nil {
-				t.Error(err)
-			}
-		}
+		_, _ = w.Write(sandboxtest.Wheel("greeting", "1.0", map[string]string{"greeting.py": `text = "hello from a package"`}))
 	})
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)

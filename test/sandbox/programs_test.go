@@ -164,9 +164,7 @@ func TestTypeScript(t *testing.T) {
 
 func TestGo(t *testing.T) {
 	env := sandboxtest.New(t, noWarmUp)
-	if got := env.Run("", "image", "pull", "go"); got.Code != 0 {
-		t.Fatal(got)
-	}
+	env.Pull("go")
 	bothKinds(t, env.Serve(), func(d door) {
 		reply := d.run(request{Language: "go", Code: `package main
 import ("fmt"; "os"; "runtime"; "sandbox/lib")
